@@ -1,0 +1,98 @@
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The identity of the one Etcd object.
+const (
+	APIVersion = "quorate.dev/v1alpha1"
+	Kind       = "Etcd"
+	Name       = "cluster"
+)
+
+// Etcd describes the etcd cluster that quorate looks after.
+type Etcd struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +optional
+	Spec Spec `json:"spec,omitzero"`
+	// +optional
+	Status Status `json:"status,omitzero"`
+}
+
+// Spec is what the cluster should be. Every field is optional.
+type Spec struct {
+	// Voters is how many members vote, from 1 to 7. Further nodes are spares.
+	// Unset, every node votes, up to 7.
+	Voters *int32 `json:"voters,omitempty"`
+	// Paused starts no step. Reports, backups, certificate renewal, restore and
+	// recover go on.
+	Paused bool `json:"paused,omitempty"`
+	// Etcd is the etcd to run and its settings. A change makes a new revision.
+	// +optional
+	Etcd EtcdConfig `json:"etcd,omitzero"`
+	// Repair says when members are replaced.
+	// +optional
+	Repair Repair `json:"repair,omitzero"`
+	// Defrag says when members are defragmented without being asked.
+	// +optional
+	Defrag Defrag `json:"defrag,omitzero"`
+	// Certificates sets how long certificates last.
+	// +optional
+	Certificates Certificates `json:"certificates,omitzero"`
+	// LogLevel is quorate's own log level: debug, info (the default), warn or
+	// error. It changes without a restart.
+	LogLevel string `json:"logLevel,omitempty"`
+}
+
+// EtcdConfig is the part of the spec that members restart for.
+type EtcdConfig struct {
+	// Binary is the absolute path of a stock etcd 3.5, 3.6 or 3.7, for the
+	// process runner. Unset, it is the etcd built into quorate.
+	Binary string `json:"binary,omitempty"`
+	// Image is the etcd image, for the static pod runner. Unset, it is whatever
+	// runs now.
+	Image string `json:"image,omitempty"`
+	// Quota is the largest size of the database. Unset, it is etcd's 2Gi.
+	Quota *resource.Quantity `json:"quota,omitempty"`
+	// Heartbeat is the time between the leader's heartbeats. Unset, it is 100ms.
+	Heartbeat *metav1.Duration `json:"heartbeat,omitempty"`
+	// ElectionTimeout is how long a follower waits for the leader, at least five
+	// heartbeats. Unset, it is 1s.
+	ElectionTimeout *metav1.Duration `json:"electionTimeout,omitempty"`
+	// ExtraArgs are further etcd flags, by name without the dashes. Flags for
+	// identity, membership, the data directory and TLS files belong to quorate.
+	ExtraArgs map[string]string `json:"extraArgs,omitempty"`
+}
+
+// Repair says when members are replaced.
+type Repair struct {
+	// ReplaceAfter is how long a voter may be down before a ready spare takes its
+	// place. Unset, it is 5m.
+	ReplaceAfter *metav1.Duration `json:"replaceAfter,omitempty"`
+	// HashCheckInterval is the time between comparisons of the members' data.
+	// Unset, it is 1h.
+	HashCheckInterval *metav1.Duration `json:"hashCheckInterval,omitempty"`
+}
+
+// Defrag says when members are defragmented without being asked.
+type Defrag struct {
+	// Automatic turns it on or off. Unset, it is on with more than one voter; a
+	// lone voter serves nothing while it defragments.
+	Automatic *bool `json:"automatic,omitempty"`
+	// MinPercent is the least share of the database file that must be unused.
+	// Unset, it is 45.
+	MinPercent *int32 `json:"minPercent,omitempty"`
+	// MinSize is the least size of the database file. Unset, it is 100Mi.
+	MinSize *resource.Quantity `json:"minSize,omitempty"`
+}
+
+// Certificates sets how long certificates last.
+type Certificates struct {
+	// Lifetime is that of a leaf certificate, from 10s. Each is renewed with a
+	// third of it left. Unset, it is 8760h.
+	Lifetime *metav1.Duration `json:"lifetime,omitempty"`
+}

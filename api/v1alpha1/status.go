@@ -1,0 +1,120 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The four conditions.
+const (
+	// Available is true when a quorum serves.
+	Available = "Available"
+	// Progressing is true when a step is under way or due.
+	Progressing = "Progressing"
+	// Degraded is true when something has been wrong for longer than a restart
+	// takes, or needs a person.
+	Degraded = "Degraded"
+	// Upgradeable is true when any one node can go down now without the loss of
+	// quorum (or it is the only one), and no step is under way.
+	Upgradeable = "Upgradeable"
+)
+
+// Role is a node's part in the cluster.
+type Role string
+
+// The roles.
+const (
+	Voter   Role = "voter"
+	Learner Role = "learner"
+	Spare   Role = "spare"
+)
+
+// Health is a member's damped health.
+type Health string
+
+// The kinds of health. Unknown means that the member could not be asked.
+const (
+	Healthy   Health = "healthy"
+	Unhealthy Health = "unhealthy"
+	Starting  Health = "starting"
+	Unknown   Health = "unknown"
+)
+
+// Status is the state of the cluster as one node sees it.
+type Status struct {
+	// ClusterID is etcd's cluster ID, in hex.
+	// +optional
+	ClusterID string `json:"clusterID"`
+	// Epoch counts the cluster's lives: founding, restoring and recovering each start one.
+	// +optional
+	Epoch int64 `json:"epoch"`
+	// Revision is the configuration that every member should run.
+	// +optional
+	Revision int64 `json:"revision"`
+	// ObservedAt is when the members were asked.
+	// +optional
+	ObservedAt metav1.Time `json:"observedAt,omitzero"`
+	// Conditions are Available, Progressing, Degraded and Upgradeable.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions"`
+	// Members lists every node, spares too.
+	// +optional
+	Members []MemberStatus `json:"members"`
+	// Step is the step in flight.
+	Step *StepStatus `json:"step,omitempty"`
+	// FailedRevision is the latest change, if it was rolled back.
+	FailedRevision *FailedRevision `json:"failedRevision,omitempty"`
+	// Next says what happens next, or why nothing does.
+	// +optional
+	Next string `json:"next"`
+}
+
+// MemberStatus is the state of one node and its member.
+type MemberStatus struct {
+	Name string `json:"name"`
+	// ID is the etcd member ID in hex; a spare has none.
+	ID     string `json:"id"`
+	Role   Role   `json:"role"`
+	Health Health `json:"health"`
+	Leader bool   `json:"leader"`
+	// Revision is the configuration that the member runs.
+	Revision int64 `json:"revision"`
+	// TargetRevision is the configuration that it should run.
+	TargetRevision int64 `json:"targetRevision,omitempty"`
+	// FailedRevision is the latest change, if it failed on this node.
+	FailedRevision *FailedRevision `json:"failedRevision,omitempty"`
+	// Version is etcd's version.
+	Version string `json:"version"`
+	// AgentVersion is quorate's version.
+	AgentVersion string `json:"agentVersion,omitempty"`
+	ClientURL    string `json:"clientURL"`
+	PeerURL      string `json:"peerURL"`
+	// DBSize is the size of the database file, in bytes.
+	DBSize int64 `json:"dbSize,omitempty"`
+	// DBSizeInUse is the part of it that holds data.
+	DBSizeInUse int64 `json:"dbSizeInUse,omitempty"`
+	// Lag is how many log entries the member has yet to apply.
+	Lag int64 `json:"lag,omitempty"`
+	// Bootstrap marks a member that leaves once enough others are healthy.
+	Bootstrap bool `json:"bootstrap,omitempty"`
+	// Message says what is wrong with it, in etcd's own words if etcd died.
+	Message string `json:"message,omitempty"`
+}
+
+// StepStatus describes the step in flight.
+type StepStatus struct {
+	Number int64  `json:"number"`
+	Kind   string `json:"kind"`
+	// Node is the name of the node that it acts on.
+	Node   string      `json:"node,omitempty"`
+	Reason string      `json:"reason"`
+	Since  metav1.Time `json:"since"`
+}
+
+// FailedRevision is a change that was rolled back.
+type FailedRevision struct {
+	Revision int64 `json:"revision"`
+	// Node is where it failed.
+	Node string `json:"node"`
+	// Cause is etcd's own reason.
+	Cause string `json:"cause"`
+}

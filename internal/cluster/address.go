@@ -1,0 +1,147 @@
+package cluster
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// DefaultPort is etcd's usual client port.
+const DefaultPort = 2379
+
+// A node's ports, as offsets from etcd's client port.
+const (
+	peerOffset = 1 + iota
+	etcdMetricsOffset
+	agentOffset
+	metricsOffset
+	probeOffset
+)
+
+// Address is where a node is: an IP address or DNS name, and etcd's client
+// port, from which its other ports follow.
+type Address struct {
+	Host string
+	Port uint16
+}
+
+var (
+	dnsName  = regexp.MustCompile(`^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)*[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	numeric  = regexp.MustCompile(`^[0-9.]+$`)
+	nodeName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,252}$`)
+)
+
+// ParseAddress reads HOST or HOST:PORT. An IPv6 address needs brackets only
+// when a port follows.
+func ParseAddress(s string) (Address, error) {
+	host, port := s, uint64(DefaultPort)
+	if strings.Contains(s, "://") {
+		return Address{}, fmt.Errorf("address %q must be HOST or HOST:PORT, not a URL", s)
+	}
+	if h, p, err := net.SplitHostPort(s); err == nil {
+		host = h
+		if port, err = strconv.ParseUint(p, 10, 16); err != nil || port == 0 || port > 65535-probeOffset {
+			return Address{}, fmt.Errorf("address %q needs a port from 1 to %d", s, 65535-probeOffset)
+		}
+	} else if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
+		host = s[1 : len(s)-1]
+	}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		if ip.IsUnspecified() || ip.IsMulticast() || ip.Zone() != "" {
+			return Address{}, fmt.Errorf("address %q is not one at which other nodes can reach this node", s)
+		}
+		return Address{ip.Unmap().String(), uint16(port)}, nil
+	}
+	host = strings.ToLower(strings.TrimSuffix(host, "."))
+	if len(host) > 253 || !dnsName.MatchString(host) || numeric.MatchString(host) {
+		return Address{}, fmt.Errorf("address %q is neither an IP address nor a DNS name", s)
+	}
+	return Address{host, uint16(port)}, nil
+}
+
+// AddressOfPeer returns the address of the node that has the given peer URL.
+func AddressOfPeer(peerURL string) (Address, error) {
+	u, err := url.Parse(peerURL)
+	if err != nil {
+		return Address{}, err
+	}
+	a, err := ParseAddress(u.Host)
+	if err != nil {
+		return Address{}, err
+	}
+	if a.Port <= peerOffset {
+		return Address{}, fmt.Errorf("peer URL %q leaves no port for clients below it", peerURL)
+	}
+	a.Port -= peerOffset
+	return a, nil
+}
+
+// CheckName returns an error unless name can name a node and its member.
+func CheckName(name string) error {
+	if !nodeName.MatchString(name) {
+		return fmt.Errorf("name %q must start with a letter or digit, and hold only letters, digits, '-', '_' and '.'", name)
+	}
+	return nil
+}
+
+func (a Address) at(host string, offset int) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(a.Port)+offset))
+}
+
+// IsZero reports whether the address is unset.
+func (a Address) IsZero() bool { return a == Address{} }
+
+// String returns HOST:PORT of etcd's client listener.
+func (a Address) String() string { return a.at(a.Host, 0) }
+
+// Peer returns HOST:PORT of etcd's peer listener.
+func (a Address) Peer() string { return a.at(a.Host, peerOffset) }
+
+// EtcdMetrics returns HOST:PORT of etcd's own metrics, on loopback.
+func (a Address) EtcdMetrics() string { return a.at(a.loopback(), etcdMetricsOffset) }
+
+// Agent returns HOST:PORT of the agent's API.
+func (a Address) Agent() string { return a.at(a.Host, agentOffset) }
+
+// Metrics returns HOST:PORT of the metrics for Prometheus.
+func (a Address) Metrics() string { return a.at(a.Host, metricsOffset) }
+
+// Probes returns HOST:PORT of the keeper's probes, on loopback.
+func (a Address) Probes() string { return a.at(a.loopback(), probeOffset) }
+
+// loopback keeps nodes apart that share a machine and a port, and differ only
+// in their loopback addresses.
+func (a Address) loopback() string {
+	if ip, err := netip.ParseAddr(a.Host); err == nil && ip.IsLoopback() {
+		return a.Host
+	}
+	return "127.0.0.1"
+}
+
+// ClientURL returns the URL that etcd advertises to clients.
+func (a Address) ClientURL() string { return "https://" + a.String() }
+
+// PeerURL returns the URL that etcd advertises to its peers.
+func (a Address) PeerURL() string { return "https://" + a.Peer() }
+
+// MarshalText writes HOST:PORT, or nothing for the zero address.
+func (a Address) MarshalText() ([]byte, error) {
+	if a.IsZero() {
+		return nil, nil
+	}
+	return []byte(a.String()), nil
+}
+
+// UnmarshalText reads what MarshalText wrote.
+func (a *Address) UnmarshalText(text []byte) (err error) {
+	if len(text) == 0 {
+		*a = Address{}
+		return nil
+	}
+	*a, err = ParseAddress(string(text))
+	return err
+}

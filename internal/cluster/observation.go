@@ -1,0 +1,126 @@
+package cluster
+
+import "time"
+
+// Observation is what one agent found out in one round of probes.
+type Observation struct {
+	At time.Time `json:"at"`
+	// Self is the node that observed.
+	Self NodeID `json:"self"`
+	// List is nil when no quorum answered.
+	List *MemberList `json:"list,omitempty"`
+	// NoQuorumSince is when the first round without a List began.
+	NoQuorumSince time.Time           `json:"noQuorumSince,omitzero"`
+	Nodes         map[NodeID]Sighting `json:"nodes"`
+}
+
+// Sighting is what a node's agent and its etcd answered in this round.
+type Sighting struct {
+	// Agent is nil when the agent did not answer, and AgentSilence says why.
+	Agent        *Report `json:"agent,omitempty"`
+	AgentSilence Silence `json:"agentSilence,omitzero"`
+	// Etcd is nil when the member did not answer, and EtcdSilence says why.
+	Etcd        *EtcdStatus `json:"etcd,omitempty"`
+	EtcdSilence Silence     `json:"etcdSilence,omitzero"`
+	// AdriftSince is when the member began to answer without following the
+	// leader, while a quorum served.
+	AdriftSince time.Time `json:"adriftSince,omitzero"`
+	// Skew is how far the node's clock is ahead of the observer's.
+	Skew time.Duration `json:"skew,omitempty"`
+}
+
+// Silence is a run of probes that got no answer.
+type Silence struct {
+	Since time.Time `json:"since,omitzero"`
+	Cause string    `json:"cause,omitempty"`
+	// Local is set when the fault is the observer's, so nothing is known.
+	Local bool `json:"local,omitempty"`
+}
+
+// AlarmKind is one of etcd's alarms.
+type AlarmKind string
+
+// etcd's alarms.
+const (
+	NoSpace AlarmKind = "NOSPACE"
+	Corrupt AlarmKind = "CORRUPT"
+)
+
+// Alarm is an alarm that is raised, and the member that it names.
+type Alarm struct {
+	Kind   AlarmKind `json:"kind"`
+	Member MemberID  `json:"member"`
+}
+
+// EtcdStatus is a member's answer to a probe.
+type EtcdStatus struct {
+	Cluster ID       `json:"cluster"`
+	Member  MemberID `json:"member"`
+	Leader  MemberID `json:"leader,omitempty"`
+	Learner bool     `json:"learner,omitempty"`
+	Version Version  `json:"version"`
+	// StorageVersion is zero before etcd 3.6.
+	StorageVersion Version `json:"storageVersion,omitzero"`
+	// DowngradeTo is set while a downgrade is enabled.
+	DowngradeTo Version `json:"downgradeTo,omitzero"`
+	Term        uint64  `json:"term"`
+	Committed   uint64  `json:"committed"`
+	Applied     uint64  `json:"applied"`
+	// StoreRevision is the revision of the key-value store.
+	StoreRevision int64   `json:"storeRevision"`
+	DBSize        int64   `json:"dbSize"`
+	DBSizeInUse   int64   `json:"dbSizeInUse"`
+	Alarms        []Alarm `json:"alarms,omitempty"`
+}
+
+// Report is what an agent says of its node.
+type Report struct {
+	Node    NodeID    `json:"node"`
+	Name    string    `json:"name"`
+	Address Address   `json:"address"`
+	Version string    `json:"version"`
+	Time    time.Time `json:"time"`
+	// Record is the position of the record on its disk, and Epoch that record's epoch.
+	Record Position `json:"record"`
+	Epoch  Epoch    `json:"epoch"`
+	// Removed lists the members that its record knows to be removed.
+	Removed []MemberID `json:"removed,omitempty"`
+	// Acknowledged is, for each member, a log index that this agent saw it reach.
+	// A member whose log ends before it runs on an old copy of its disk.
+	Acknowledged map[MemberID]uint64 `json:"acknowledged,omitempty"`
+
+	// Keeper is nil when no keeper runs, or it has not yet read its latest orders.
+	Keeper *KeeperStatus `json:"keeper,omitempty"`
+	// Ordered is the number of the last restart step that the node took.
+	Ordered int64 `json:"ordered,omitempty"`
+	// Prepared is the newest revision that the node has made ready, and
+	// Unprepared why it could not.
+	Prepared   int64  `json:"prepared,omitempty"`
+	Unprepared string `json:"unprepared,omitempty"`
+	// Trust is the generation of trust that its certificates follow.
+	Trust int64 `json:"trust"`
+	// Task is the node's latest defragmentation or snapshot.
+	Task Task `json:"task,omitzero"`
+	// Hashes is the latest comparison of the members' data that this agent made.
+	Hashes *HashCheck `json:"hashes,omitempty"`
+	// FreeDisk is the room beside etcd's data, in bytes.
+	FreeDisk int64 `json:"freeDisk"`
+	// Trouble is something on the node that needs a person.
+	Trouble string `json:"trouble,omitempty"`
+	// Fence is set while a restore or recovery holds the node still, and says which.
+	Fence string `json:"fence,omitempty"`
+}
+
+// Task is long work that a node does for a step.
+type Task struct {
+	Step  int64  `json:"step"`
+	Done  bool   `json:"done,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+// HashCheck holds the members' hashes at one revision and one compaction.
+type HashCheck struct {
+	At       time.Time           `json:"at"`
+	Revision int64               `json:"revision"`
+	Hashes   map[MemberID]uint32 `json:"hashes"`
+}

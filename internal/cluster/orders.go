@@ -1,0 +1,139 @@
+package cluster
+
+import "time"
+
+// Orders tell a keeper what to run. The agent writes them; the keeper needs
+// nothing else, so it works while the agent is down.
+//
+// A running etcd is stopped only by Stop, by a new Run, or because its member
+// is no longer this node's. Every other change waits for the next start.
+type Orders struct {
+	// Serial rises with every change; the keeper's status echoes it.
+	Serial  int64    `json:"serial"`
+	Name    string   `json:"name"`
+	Address Address  `json:"address"`
+	DataDir string   `json:"dataDir"`
+	TLS     TLSFiles `json:"tls"`
+	// Listen replaces the listeners that follow from Address, for a member that
+	// had others before it was adopted.
+	Listen Listeners `json:"listen,omitzero"`
+
+	// Cluster and Member say whose data belongs in DataDir. A spare has no
+	// Member; both are zero while founding.
+	Cluster ID       `json:"cluster,omitempty"`
+	Member  MemberID `json:"member,omitempty"`
+	// Found is a one-time order to found a cluster with this token.
+	Found string `json:"found,omitempty"`
+	// Removed lists members proven removed, and Ancestors the epochs that have
+	// a successor. Data of either is archived.
+	Removed   []MemberID `json:"removed,omitempty"`
+	Ancestors []ID       `json:"ancestors,omitempty"`
+	// Peers are the other nodes, for the gate to ask.
+	Peers []Address `json:"peers,omitempty"`
+
+	// Stop, when set, keeps etcd stopped and the data untouched, and says why.
+	Stop string `json:"stop,omitempty"`
+	// Run is the number of the last step that restarted this member.
+	Run int64 `json:"run,omitempty"`
+	// Etcd is what to run.
+	Etcd Program `json:"etcd"`
+	// Fallback is the last good program. The keeper goes back to it if Etcd
+	// exits, or makes no progress for Patience, before it has served. It does
+	// not try Etcd again in the same Run.
+	Fallback *Program      `json:"fallback,omitempty"`
+	Patience time.Duration `json:"patience,omitempty"`
+}
+
+// Program is a revision made ready on one node.
+type Program struct {
+	Revision int64 `json:"revision"`
+	// Path is the pinned etcd.
+	Path string `json:"path"`
+	// Image is the image in which Path lies, under the static pod runner.
+	Image   string  `json:"image,omitempty"`
+	Version Version `json:"version"`
+	// Flags are the revision's settings, spelled for Version. The keeper adds
+	// those for identity, addresses, membership and TLS.
+	Flags []string `json:"flags,omitempty"`
+}
+
+// Listeners are etcd's URLs. An empty list stands for quorate's own.
+type Listeners struct {
+	Client          []string `json:"client,omitempty"`
+	Peer            []string `json:"peer,omitempty"`
+	Metrics         []string `json:"metrics,omitempty"`
+	AdvertiseClient []string `json:"advertiseClient,omitempty"`
+}
+
+// KeyPair is the paths of a certificate and its key.
+type KeyPair struct {
+	Cert string `json:"cert"`
+	Key  string `json:"key"`
+}
+
+// TLSFiles is where a node keeps etcd's certificates.
+type TLSFiles struct {
+	// CA is the bundle of trusted CAs.
+	CA     string  `json:"ca"`
+	Server KeyPair `json:"server"`
+	Peer   KeyPair `json:"peer"`
+	// PeerClient, when set, is what a member presents to its peers. It names no
+	// host, because etcd would hold the source address to it.
+	PeerClient KeyPair `json:"peerClient,omitzero"`
+	// Client is what quorate and `quorate etcdctl` present to etcd.
+	Client KeyPair `json:"client"`
+}
+
+// KeeperState is what a keeper is doing.
+type KeeperState string
+
+// The keeper's states.
+const (
+	// KeeperIdle has nothing to run: the node is a spare, or is ordered to stop.
+	KeeperIdle KeeperState = "idle"
+	// KeeperWaiting waits for the gate, a port or the data lock, or between crashes.
+	KeeperWaiting KeeperState = "waiting"
+	// KeeperRefused will not start etcd until a person acts or a quorum returns.
+	KeeperRefused KeeperState = "refused"
+	// KeeperStarting runs an etcd that does not serve yet, or is stopping one to restart it.
+	KeeperStarting KeeperState = "starting"
+	// KeeperRunning runs an etcd that has begun to serve.
+	KeeperRunning KeeperState = "running"
+)
+
+// KeeperStatus is what a keeper says of itself. It changes only when something
+// happens.
+type KeeperStatus struct {
+	// OrdersFormat is the newest format of orders that this keeper reads.
+	OrdersFormat int `json:"ordersFormat"`
+	PID          int `json:"pid"`
+	EtcdPID      int `json:"etcdPID,omitempty"`
+	// Serial is that of the orders which the rest of the status answers.
+	Serial int64       `json:"serial"`
+	State  KeeperState `json:"state"`
+	// Since is when State was entered.
+	Since time.Time `json:"since"`
+	// Reason is one sentence on why the keeper waits or refuses.
+	Reason string `json:"reason,omitempty"`
+	// Member is that of the orders, and Lost is set when its data is proven lost.
+	Member MemberID `json:"member,omitempty"`
+	Lost   bool     `json:"lost,omitempty"`
+	// Run, Revision, Name and Address are those with which etcd was last started.
+	Run      int64   `json:"run,omitempty"`
+	Revision int64   `json:"revision,omitempty"`
+	Name     string  `json:"name,omitempty"`
+	Address  Address `json:"address,omitzero"`
+	// Crashes counts etcd's exits since it last served steadily, and Cause is
+	// etcd's own reason for the latest.
+	Crashes int    `json:"crashes,omitempty"`
+	Cause   string `json:"cause,omitempty"`
+	// Reverted is set when the keeper went back to the fallback.
+	Reverted *Reversion `json:"reverted,omitempty"`
+}
+
+// Reversion is a change that a keeper undid.
+type Reversion struct {
+	Run      int64  `json:"run"`
+	Revision int64  `json:"revision"`
+	Cause    string `json:"cause"`
+}

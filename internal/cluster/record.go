@@ -1,0 +1,224 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/api/v1alpha1"
+)
+
+// Record is everything that the nodes agree on. It holds no secret.
+type Record struct {
+	Epoch    Epoch `json:"epoch"`
+	Sequence int64 `json:"sequence"`
+	// Term is the raft term of the coordinator that wrote it.
+	Term uint64 `json:"term"`
+
+	Spec  v1alpha1.Spec `json:"spec"`
+	Nodes []Node        `json:"nodes"`
+	// Departed lists the latest nodes to leave, and Removed the latest members.
+	Departed []Departure `json:"departed,omitempty"`
+	Removed  []MemberID  `json:"removed,omitempty"`
+	Tokens   []Token     `json:"tokens,omitempty"`
+
+	Revisions []Revision `json:"revisions"`
+	// Target is the revision that every member should run.
+	Target int64 `json:"target"`
+	// Saved is the newest revision for which a snapshot was taken beforehand.
+	Saved int64 `json:"saved,omitempty"`
+	// Restarts and Defrags count the rounds asked for. A node whose own count is
+	// lower is due.
+	Restarts int64 `json:"restarts,omitempty"`
+	Defrags  int64 `json:"defrags,omitempty"`
+	// Compacted is the store revision at which a NOSPACE alarm was last treated.
+	Compacted int64 `json:"compacted,omitempty"`
+	Trust     Trust `json:"trust"`
+
+	// Step is the one step in flight, and Steps the number of the latest.
+	Step  *Step `json:"step,omitempty"`
+	Steps int64 `json:"steps"`
+	// Events are the latest few, for every agent to copy to its journal.
+	Events []Event `json:"events,omitempty"`
+}
+
+// Epoch is one life of the cluster.
+type Epoch struct {
+	Number    int64 `json:"number"`
+	Cluster   ID    `json:"cluster"`
+	Ancestors []ID  `json:"ancestors,omitempty"`
+}
+
+// Succeeds reports whether e came after the epoch with the given cluster ID.
+func (e Epoch) Succeeds(cluster ID) bool { return slices.Contains(e.Ancestors, cluster) }
+
+// Position orders records. The term only parts two records that coordinators
+// proposed while etcd took no writes.
+type Position struct {
+	Epoch    int64  `json:"epoch"`
+	Sequence int64  `json:"sequence"`
+	Term     uint64 `json:"term"`
+}
+
+// Compare orders positions from old to new.
+func (p Position) Compare(q Position) int {
+	return cmp.Or(cmp.Compare(p.Epoch, q.Epoch), cmp.Compare(p.Sequence, q.Sequence), cmp.Compare(p.Term, q.Term))
+}
+
+// Node is a machine that belongs to the cluster.
+type Node struct {
+	ID      NodeID  `json:"id"`
+	Name    string  `json:"name"`
+	Address Address `json:"address"`
+	// Member is zero for a spare.
+	Member  MemberID `json:"member,omitempty"`
+	Learner bool     `json:"learner,omitempty"`
+	// Since is when it last became a spare, a learner or a voter.
+	Since     time.Time `json:"since"`
+	Bootstrap bool      `json:"bootstrap,omitempty"`
+	// Agentless marks a member that another tool added, where no agent runs.
+	Agentless bool `json:"agentless,omitempty"`
+	// Unmanaged marks a member whose etcd quorate has not started.
+	Unmanaged bool `json:"unmanaged,omitempty"`
+	// Cordoned marks a node that is not replaced for being down.
+	Cordoned bool `json:"cordoned,omitempty"`
+
+	// Leaving says who asked the node to leave.
+	Leaving string `json:"leaving,omitempty"`
+	// Doomed says why the removal of its member was recorded. From then on the
+	// member counts as gone, whether or not etcd has been told.
+	Doomed string `json:"doomed,omitempty"`
+	// Hold says who asked to hold the node for maintenance.
+	Hold string `json:"hold,omitempty"`
+	// Withdrawn is its latest learner that never came up.
+	Withdrawn *Setback `json:"withdrawn,omitempty"`
+
+	// Revision is the last that served here.
+	Revision int64 `json:"revision,omitempty"`
+	// Restarts and Defrags are the latest rounds in which it took part.
+	Restarts int64 `json:"restarts,omitempty"`
+	Defrags  int64 `json:"defrags,omitempty"`
+	// Defragged is when it was last defragmented, and DefragError why that failed.
+	Defragged   time.Time `json:"defragged,omitzero"`
+	DefragError string    `json:"defragError,omitempty"`
+}
+
+// Setback is something that failed on a node, perhaps several times in a row.
+type Setback struct {
+	At    time.Time `json:"at"`
+	Cause string    `json:"cause"`
+	Times int       `json:"times"`
+}
+
+// Departure is a node that has left.
+type Departure struct {
+	Node    NodeID  `json:"node"`
+	Name    string  `json:"name"`
+	Address Address `json:"address"`
+	Reason  string  `json:"reason"`
+}
+
+// Token is a join token, known only by its hash.
+type Token struct {
+	Hash    string    `json:"hash"`
+	Expires time.Time `json:"expires"`
+	// Claim is the hash of a secret of the node that used the token, which may
+	// ask again if the reply was lost.
+	Claim string `json:"claim,omitempty"`
+}
+
+// StepKind is what a step does.
+type StepKind string
+
+// The kinds of step.
+const (
+	StepAdd       StepKind = "add"
+	StepPromote   StepKind = "promote"
+	StepRemove    StepKind = "remove"
+	StepReaddress StepKind = "readdress"
+	StepRestart   StepKind = "restart"
+	StepDefrag    StepKind = "defrag"
+	StepSnapshot  StepKind = "snapshot"
+	StepDowngrade StepKind = "downgrade"
+	StepCompact   StepKind = "compact"
+	StepHold      StepKind = "maintenance"
+)
+
+// Step is an intent, recorded before it is acted on.
+type Step struct {
+	Number int64     `json:"number"`
+	Kind   StepKind  `json:"kind"`
+	Node   NodeID    `json:"node,omitempty"`
+	Reason string    `json:"reason"`
+	Began  time.Time `json:"began"`
+	// PeerURL is the target of an add, or of a change of address.
+	PeerURL string `json:"peerURL,omitempty"`
+	// Member is the target of the other steps on a node.
+	Member MemberID `json:"member,omitempty"`
+	// Revision is the one to restart with, or to prepare for.
+	Revision int64 `json:"revision,omitempty"`
+	// Round is the round of restarts or defragmentations that the step counts for.
+	Round int64 `json:"round,omitempty"`
+	// StoreRevision is the one to compact to.
+	StoreRevision int64 `json:"storeRevision,omitempty"`
+}
+
+// Position returns the record's place among records.
+func (r *Record) Position() Position { return Position{r.Epoch.Number, r.Sequence, r.Term} }
+
+// Node returns the node with the given ID, or nil.
+func (r *Record) Node(id NodeID) *Node {
+	return find(r.Nodes, func(n *Node) bool { return n.ID == id })
+}
+
+// NodeOf returns the node that has the given member, or nil.
+func (r *Record) NodeOf(id MemberID) *Node {
+	return find(r.Nodes, func(n *Node) bool { return id != 0 && n.Member == id })
+}
+
+// Lookup returns the node with the given name, member ID or node ID, or nil.
+func (r *Record) Lookup(ref string) *Node {
+	if n := find(r.Nodes, func(n *Node) bool { return n.Name == ref }); n != nil {
+		return n
+	}
+	var id MemberID
+	if id.UnmarshalText([]byte(ref)) == nil && r.NodeOf(id) != nil {
+		return r.NodeOf(id)
+	}
+	return r.Node(NodeID(ref))
+}
+
+// Departure returns how the given node left, or nil.
+func (r *Record) Departure(id NodeID) *Departure {
+	return find(r.Departed, func(d *Departure) bool { return d.Node == id })
+}
+
+// Revision returns the revision with the given number, or nil.
+func (r *Record) Revision(number int64) *Revision {
+	return find(r.Revisions, func(v *Revision) bool { return v.Number == number })
+}
+
+// Witnesses returns the voters that have an agent. A step begins only once a
+// majority of them hold the record.
+func (r *Record) Witnesses() []Node {
+	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n Node) bool { return !n.Votes() || n.Agentless })
+}
+
+// Clone returns a copy whose lists and step can be changed. What its entries
+// point to is shared: replace it, never change it.
+func (r *Record) Clone() *Record {
+	c := *r
+	c.Nodes = slices.Clone(r.Nodes)
+	c.Departed = slices.Clone(r.Departed)
+	c.Removed = slices.Clone(r.Removed)
+	c.Tokens = slices.Clone(r.Tokens)
+	c.Revisions = slices.Clone(r.Revisions)
+	c.Events = slices.Clone(r.Events)
+	if r.Step != nil {
+		c.Step = new(*r.Step)
+	}
+	return &c
+}
+
+// Votes reports whether the node's member is a voter.
+func (n *Node) Votes() bool { return n.Member != 0 && !n.Learner }
