@@ -1,0 +1,52 @@
+# `make help` lists the targets. Each file in mk/ adds those of one area.
+
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
+
+GOLANGCI_LINT_VERSION := 2.12.2
+GOLANGCI_LINT ?= $(shell golangci-lint version --short 2>/dev/null | grep -qx '$(GOLANGCI_LINT_VERSION)' \
+	&& echo golangci-lint || echo bin/golangci-lint-$(GOLANGCI_LINT_VERSION))
+
+# RUN selects tests or benchmark rows, as a regular expression.
+RUN ?= .
+
+# The packages that have tests behind the build tag `cluster`.
+CLUSTER_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?cluster' .)))
+
+.DEFAULT_GOAL := build
+.PHONY: build test test-cluster test-cluster-deps bench vet lint clean help
+
+build: ## Build bin/quorate.
+	go build -o bin/quorate ./cmd/quorate
+
+# Tests run binaries that go test does not know about, so it must not cache their results.
+test: ## Run every test that needs only Go and make.
+	go test -count=1 -timeout 30m -run '$(RUN)' ./...
+
+# One package at a time: each of these takes the whole machine.
+test-cluster: test-cluster-deps ## Run the tests that need root: Kubernetes, S3, Prometheus, namespaces.
+	$(if $(CLUSTER_PACKAGES),go test -count=1 -timeout 40m -p 1 -tags cluster -run '$(RUN)' $(CLUSTER_PACKAGES))
+
+# Files in mk/ add prerequisites that install what their tests need.
+test-cluster-deps:
+
+bench: ## Measure quorate beside bare etcd, in one table.
+	cd test/bench && go test -count=1 -timeout 2h -tags bench -run '^TestBench$$/$(RUN)' $(if $(RUNS),-runs $(RUNS))
+
+vet: ## Run go vet on every tier.
+	go vet -tags cluster,bench ./...
+
+lint: $(filter bin/%,$(GOLANGCI_LINT)) ## Run the linters and check formatting.
+	$(GOLANGCI_LINT) run ./...
+
+bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+	mv bin/golangci-lint $@
+
+clean: ## Remove what was built.
+	rm -rf bin dist
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+-include $(wildcard mk/*.mk)
