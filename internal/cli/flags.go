@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+// format is the value of -o.
+type format string
+
+const (
+	asText format = "text"
+	asJSON format = "json"
+)
+
+// outputFlag gives a command that reports its -o flag.
+func outputFlag(cmd *cobra.Command) *format {
+	f := new(asText)
+	cmd.Flags().VarP(f, "output", "o", "how to print: text or json")
+	_ = cmd.RegisterFlagCompletionFunc("output", // Fails only for a flag that does not exist.
+		cobra.FixedCompletions([]string{string(asText), string(asJSON)}, cobra.ShellCompDirectiveNoFileComp))
+	return f
+}
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(value string) error {
+	if *f = format(value); *f != asText && *f != asJSON {
+		return errors.New("it must be text or json")
+	}
+	return nil
+}
+
+// consent holds the flags of a command that asks first.
+type consent struct{ yes, dryRun bool }
+
+func consentFlags(cmd *cobra.Command) *consent {
+	c := new(consent)
+	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "show what would happen, and change nothing")
+	return c
+}
+
+// confirm shows a plan and reports whether to carry it out. The plan is the
+// result of a dry run, and otherwise part of the dialogue.
+func (a *app) confirm(ctx context.Context, c *consent, plan []string, question string) (bool, error) {
+	to := a.err
+	if c.dryRun {
+		to = a.out
+	}
+	for _, line := range plan {
+		to.sayf("%s", line)
+	}
+	switch {
+	case c.dryRun:
+		return false, nil
+	case c.yes:
+		return true, nil
+	case !term.IsTerminal(int(a.in.Fd())):
+		return false, misusef("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead, or --dry-run to look")
+	}
+	_, _ = fmt.Fprintf(a.err, "%s [y/N] ", a.err.paint(bold, question))
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.in).ReadString('\n') // The end of input is a no.
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		a.err.linef("")
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return true, nil
+		}
+	}
+	return false, errors.New("nothing was changed")
+}

@@ -1,0 +1,176 @@
+// Package cli is quorate's command line, one file to a verb. Results go to
+// stdout, progress and errors to stderr. Exit 0 is success, 1 failure, 2 misuse.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/version"
+)
+
+// app is what every verb needs: the streams, and the global flags.
+type app struct {
+	in       *os.File
+	out, err *stream
+	dirFlag  string
+}
+
+// verbs lists every command under its heading in the help.
+func (a *app) verbs() []section {
+	return []section{
+		{"Start a cluster", []*cobra.Command{
+			// One to a line.
+		}},
+		{"Look at it and use it", []*cobra.Command{
+			// One to a line.
+		}},
+		{"Change it", []*cobra.Command{
+			// One to a line.
+		}},
+		{"Back up and recover", []*cobra.Command{
+			// One to a line.
+		}},
+		{"Install and diagnose", []*cobra.Command{
+			a.versionCommand(),
+		}},
+	}
+}
+
+type section struct {
+	title    string
+	commands []*cobra.Command
+}
+
+// Main runs one command line, and returns the exit code.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	a := &app{in: os.Stdin, out: newStream(os.Stdout), err: newStream(os.Stderr)}
+	return a.run(ctx, args)
+}
+
+// Root returns the tree of commands, for the manual to describe.
+func Root() *cobra.Command { return new(app).root() }
+
+func (a *app) root() *cobra.Command {
+	// etcdctl's package turns this on for the whole process. Here "quorate rem"
+	// must not remove anything.
+	cobra.EnablePrefixMatching = false
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "quorate",
+		Short: "Run an etcd cluster for its whole life",
+		Long: `quorate founds an etcd cluster, grows it, replaces members, rolls out changes,
+rotates certificates, backs up and recovers. Commands talk to the agent of the
+node that they run on; any node will do.`,
+		Example: `  quorate up        # three members on this machine
+  quorate status    # in another terminal`,
+		Version:           version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		DisableAutoGenTag: true,
+	}
+	root.PersistentFlags().StringVar(&a.dirFlag, "dir", "",
+		"the node's state `directory` (default $QUORATE_DIR, else ./.quorate if it exists, else "+systemDir+")")
+	for _, s := range a.verbs() {
+		root.AddGroup(&cobra.Group{ID: s.title, Title: s.title + ":"})
+		for _, cmd := range s.commands {
+			cmd.GroupID = s.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.InitDefaultCompletionCmd()
+	return root
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.root()
+	root.SetArgs(append([]string{}, args...))
+	root.SetOut(a.out)
+	root.SetErr(a.err)
+	began := false
+	prepare(root, &began)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		err = a.out.failed
+	}
+	if err == nil {
+		return 0
+	}
+	a.err.linef("%s %s", a.err.paint(red, "quorate:"), cleanLines(err.Error()))
+	if began && !errors.As(err, new(misuseError)) {
+		return 1
+	}
+	a.err.linef("See '%s --help'.", cmd.CommandPath())
+	return 2
+}
+
+// prepare has each command note that it began, since whatever fails before
+// that is misuse, and has a command that only groups others insist on one.
+func prepare(cmd *cobra.Command, began *bool) {
+	for _, sub := range cmd.Commands() {
+		prepare(sub, began)
+	}
+	if !cmd.Runnable() {
+		cmd.Args = cobra.ArbitraryArgs
+		cmd.RunE = needVerb
+		// The flags of a mistyped verb must not hide the suggestion.
+		cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
+			if c.HasSubCommands() && c.Flags().NArg() > 0 {
+				return needVerb(c, c.Flags().Args())
+			}
+			return err
+		})
+	}
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*began = true
+			return run(cmd, args)
+		}
+	}
+}
+
+func needVerb(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		if !cmd.HasParent() {
+			return cmd.Help()
+		}
+		var names []string
+		for _, sub := range cmd.Commands() {
+			names = append(names, sub.Name())
+		}
+		return misusef("'%s' needs one of: %s", cmd.CommandPath(), strings.Join(names, ", "))
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return misusef("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return misusef("unknown command %q", args[0])
+}
+
+// misuseError is a mistake in the command line itself.
+type misuseError struct{ error }
+
+func misusef(format string, args ...any) error { return misuseError{fmt.Errorf(format, args...)} }
+
+// needs accepts exactly the named arguments.
+func needs(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return misusef("'%s' needs %s", cmd.CommandPath(), names[len(args)])
+		case len(args) > len(names):
+			return misusef("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}

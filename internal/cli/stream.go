@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// stream is stdout or stderr. It keeps the first failure to write, so that a
+// result lost to a full disk ends in exit 1.
+type stream struct {
+	w        io.Writer
+	terminal bool
+	colour   bool
+	failed   error
+}
+
+func newStream(f *os.File) *stream {
+	terminal := term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+	return &stream{w: f, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == ""}
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	n, err := s.w.Write(p)
+	if s.failed == nil {
+		s.failed = err
+	}
+	return n, err
+}
+
+// linef writes one line as it is. Text from outside goes through say instead.
+func (s *stream) linef(format string, args ...any) { _, _ = fmt.Fprintf(s, format+"\n", args...) }
+
+// sayf writes one line, with nothing in it that could steer a terminal.
+func (s *stream) sayf(format string, args ...any) { s.linef("%s", clean(fmt.Sprintf(format, args...))) }
+
+func (s *stream) json(v any) error {
+	enc := json.NewEncoder(s)
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(v)
+}
+
+// ink is an ANSI colour.
+type ink string
+
+const (
+	plain  ink = ""
+	bold   ink = "1"
+	red    ink = "31"
+	green  ink = "32"
+	yellow ink = "33"
+)
+
+// paint cleans text, and colours it if the stream takes colour.
+func (s *stream) paint(c ink, text string) string {
+	if text = clean(text); !s.colour || c == plain {
+		return text
+	}
+	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
+}
+
+// cell is one entry of a table.
+type cell struct {
+	text string
+	ink  ink
+}
+
+func cells(texts ...string) []cell {
+	row := make([]cell, len(texts))
+	for i, text := range texts {
+		row[i].text = text
+	}
+	return row
+}
+
+// table writes aligned columns. text/tabwriter would count colour as width.
+func (s *stream) table(rows [][]cell) {
+	widths := map[int]int{}
+	width := func(c cell) int { return utf8.RuneCountInString(clean(c.text)) }
+	for _, row := range rows {
+		for i, c := range row {
+			widths[i] = max(widths[i], width(c))
+		}
+	}
+	for _, row := range rows {
+		var line strings.Builder
+		for i, c := range row {
+			line.WriteString(s.paint(c.ink, c.text) + strings.Repeat(" ", widths[i]-width(c)+2))
+		}
+		s.linef("%s", strings.TrimRight(line.String(), " "))
+	}
+}
+
+// clean makes one line of text that came from a user or from etcd, without
+// the characters that move a cursor or reverse the reading order.
+func clean(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r):
+			return -1
+		}
+		return r
+	}, text)
+}
+
+// cleanLines is clean for text whose line breaks are meant.
+func cleanLines(text string) string {
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	for i, line := range lines {
+		lines[i] = clean(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+var shellSafe = regexp.MustCompile(`^[-A-Za-z0-9_./:,@%+=]+$`)
+
+// shellQuote returns text as one word of a POSIX shell.
+func shellQuote(text string) string {
+	if shellSafe.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -1,0 +1,143 @@
+// Package spec reads, checks and compares the Etcd file that `init` and `apply`
+// take. It is strict, since a field that was ignored would be a field reset.
+package spec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"quorate.dev/quorate/api/v1alpha1"
+)
+
+// MaxSize is the size of the largest file, in bytes.
+const MaxSize = 1 << 20
+
+// ReadFile reads and checks the file at path.
+func ReadFile(path string) (v1alpha1.Spec, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	defer f.Close()
+	s, err := Read(f)
+	if err != nil {
+		return s, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, nil
+}
+
+// Read reads and checks a file from a stream, which need not end.
+func Read(r io.Reader) (v1alpha1.Spec, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	if err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	return Parse(data)
+}
+
+// Parse reads and checks one Etcd object in YAML or JSON, as a person or
+// `kubectl get` wrote it.
+func Parse(data []byte) (v1alpha1.Spec, error) {
+	if len(data) > MaxSize {
+		return v1alpha1.Spec{}, errors.New("the file is too large: a spec is at most 1 MiB")
+	}
+	doc, err := onlyDocument(data)
+	if err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	if doc, err = object(doc); err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	var etcd v1alpha1.Etcd
+	d := decoder{lines: map[string]int{}}
+	if err := d.decode(doc, reflect.ValueOf(&etcd).Elem(), ""); err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	err = Validate(etcd.Spec)
+	if bad, ok := errors.AsType[*fieldError](err); ok && d.lines[bad.path] > 0 {
+		err = fmt.Errorf("line %d: %w", d.lines[bad.path], err)
+	}
+	if err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	return etcd.Spec, nil
+}
+
+// onlyDocument returns the one document of a file that is not blank.
+func onlyDocument(data []byte) (*yaml.Node, error) {
+	var only *yaml.Node
+	dec := yaml.NewDecoder(transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(encoding.Nop.NewDecoder())))
+	for {
+		var doc yaml.Node
+		err := dec.Decode(&doc)
+		switch {
+		case errors.Is(err, io.EOF) && only == nil:
+			return nil, errors.New(`the file is empty; to reset every field to its default, write "spec: {}"`)
+		case errors.Is(err, io.EOF):
+			return only, nil
+		case err != nil:
+			return nil, syntaxError(data, err)
+		case isNull(doc.Content[0]):
+		case only != nil:
+			return nil, errorAt(doc.Content[0], "a second document begins, but the file must hold one Etcd object")
+		default:
+			only = doc.Content[0]
+		}
+	}
+}
+
+// syntaxError names the causes that the YAML parser's own words hide.
+func syntaxError(data []byte, err error) error {
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters") {
+		return errors.New("the file is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
+	}
+	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+		for i, line := range strings.Split(string(data), "\n") {
+			if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+				return fmt.Errorf("line %d: YAML is indented with spaces, not tabs", i+1)
+			}
+		}
+	}
+	return fmt.Errorf("the file is neither YAML nor JSON: %s", cause)
+}
+
+// object finds the Etcd object in a document. It checks the kind before any
+// field, so that the wrong file is called that.
+func object(doc *yaml.Node) (*yaml.Node, error) {
+	if kind := child(doc, "kind"); kind != nil && (kind.Value == "List" || kind.Value == v1alpha1.Kind+"List") {
+		items := child(doc, "items")
+		if items == nil || items.Kind != yaml.SequenceNode || len(items.Content) != 1 {
+			return nil, errorAt(kind, "the list must hold one Etcd object")
+		}
+		doc = items.Content[0]
+	}
+	if doc.Kind != yaml.MappingNode || len(doc.Content) == 0 {
+		return nil, errorAt(doc, "the file must hold an Etcd object, with the fields apiVersion, kind and spec")
+	}
+	for _, want := range [][2]string{{"kind", v1alpha1.Kind}, {"apiVersion", v1alpha1.APIVersion}} {
+		if got := child(doc, want[0]); got != nil && got.Value != want[1] {
+			return nil, errorAt(got, "%s must be %s, not %s", want[0], want[1], describe(got))
+		}
+	}
+	return doc, nil
+}
+
+func child(n *yaml.Node, key string) *yaml.Node {
+	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		if n.Content[i].Value == key {
+			return n.Content[i+1]
+		}
+	}
+	return nil
+}
