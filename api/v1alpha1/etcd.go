@@ -80,8 +80,8 @@ type Repair struct {
 
 // Defrag says when members are defragmented without being asked.
 type Defrag struct {
-	// Automatic turns it on or off. Unset, it is on with more than one voter; a
-	// lone voter serves nothing while it defragments.
+	// Automatic turns it on or off. Unset, it is on from three voters; with
+	// fewer, a member that defragments holds up the whole cluster.
 	Automatic *bool `json:"automatic,omitempty"`
 	// MinPercent is the least share of the database file that must be unused.
 	// Unset, it is 45.

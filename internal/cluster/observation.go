@@ -22,6 +22,9 @@ type Sighting struct {
 	// Etcd is nil when the member did not answer, and EtcdSilence says why.
 	Etcd        *EtcdStatus `json:"etcd,omitempty"`
 	EtcdSilence Silence     `json:"etcdSilence,omitzero"`
+	// Serving is set when the member also answered a linearizable read, which
+	// only a voter that is in touch with a quorum can.
+	Serving bool `json:"serving,omitempty"`
 	// AdriftSince is when the member began to answer without following the
 	// leader, while a quorum served.
 	AdriftSince time.Time `json:"adriftSince,omitzero"`
@@ -33,6 +36,8 @@ type Sighting struct {
 type Silence struct {
 	Since time.Time `json:"since,omitzero"`
 	Cause string    `json:"cause,omitempty"`
+	// Refused is set when nothing listens, as opposed to nothing answering.
+	Refused bool `json:"refused,omitempty"`
 	// Local is set when the fault is the observer's, so nothing is known.
 	Local bool `json:"local,omitempty"`
 }
@@ -89,14 +94,17 @@ type Report struct {
 	// A member whose log ends before it runs on an old copy of its disk.
 	Acknowledged map[MemberID]uint64 `json:"acknowledged,omitempty"`
 
-	// Keeper is nil when no keeper runs, or it has not yet read its latest orders.
+	// Hears is the coordinator, if it answered this agent's latest probe.
+	Hears NodeID `json:"hears,omitempty"`
+
+	// Duty is what the keeper has been ordered to run.
+	Duty Duty `json:"duty"`
+	// Keeper is nil when no keeper runs. It may not have read its latest orders.
 	Keeper *KeeperStatus `json:"keeper,omitempty"`
-	// Ordered is the number of the last restart step that the node took.
-	Ordered int64 `json:"ordered,omitempty"`
-	// Prepared is the newest revision that the node has made ready, and
-	// Unprepared why it could not.
-	Prepared   int64  `json:"prepared,omitempty"`
-	Unprepared string `json:"unprepared,omitempty"`
+	// Prepared lists the revisions that the node can run, and Unprepared says
+	// why it cannot run the target.
+	Prepared   []int64 `json:"prepared,omitempty"`
+	Unprepared string  `json:"unprepared,omitempty"`
 	// Trust is the generation of trust that its certificates follow.
 	Trust int64 `json:"trust"`
 	// Task is the node's latest defragmentation or snapshot.
@@ -111,6 +119,14 @@ type Report struct {
 	Fence string `json:"fence,omitempty"`
 }
 
+// Duty is the part of a keeper's orders that the planner decides.
+type Duty struct {
+	Member   MemberID `json:"member,omitempty"`
+	Run      int64    `json:"run,omitempty"`
+	Revision int64    `json:"revision,omitempty"`
+	Fallback int64    `json:"fallback,omitempty"`
+}
+
 // Task is long work that a node does for a step.
 type Task struct {
 	Step  int64  `json:"step"`
@@ -120,7 +136,9 @@ type Task struct {
 
 // HashCheck holds the members' hashes at one revision and one compaction.
 type HashCheck struct {
-	At       time.Time           `json:"at"`
-	Revision int64               `json:"revision"`
-	Hashes   map[MemberID]uint32 `json:"hashes"`
+	At       time.Time `json:"at"`
+	Revision int64     `json:"revision"`
+	// Alarmed is set when the check was made under a CORRUPT alarm.
+	Alarmed bool                `json:"alarmed,omitempty"`
+	Hashes  map[MemberID]uint32 `json:"hashes"`
 }

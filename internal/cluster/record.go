@@ -27,10 +27,10 @@ type Record struct {
 	Target int64 `json:"target"`
 	// Saved is the newest revision for which a snapshot was taken beforehand.
 	Saved int64 `json:"saved,omitempty"`
-	// Restarts and Defrags count the rounds asked for. A node whose own count is
-	// lower is due.
-	Restarts int64 `json:"restarts,omitempty"`
-	Defrags  int64 `json:"defrags,omitempty"`
+	// RestartFrom and DefragFrom are step numbers. A member whose last restart,
+	// or defragmentation, was an earlier step is due for another.
+	RestartFrom int64 `json:"restartFrom,omitempty"`
+	DefragFrom  int64 `json:"defragFrom,omitempty"`
 	// Compacted is the store revision at which a NOSPACE alarm was last treated.
 	Compacted int64 `json:"compacted,omitempty"`
 	Trust     Trust `json:"trust"`
@@ -90,14 +90,16 @@ type Node struct {
 	Doomed string `json:"doomed,omitempty"`
 	// Hold says who asked to hold the node for maintenance.
 	Hold string `json:"hold,omitempty"`
-	// Withdrawn is its latest learner that never came up.
-	Withdrawn *Setback `json:"withdrawn,omitempty"`
+	// Rebuild marks a node whose data was lost; it goes before other spares.
+	Rebuild bool `json:"rebuild,omitempty"`
+	// Setback is what last failed here. The node is tried again after a pause.
+	Setback *Setback `json:"setback,omitempty"`
 
 	// Revision is the last that served here.
 	Revision int64 `json:"revision,omitempty"`
-	// Restarts and Defrags are the latest rounds in which it took part.
-	Restarts int64 `json:"restarts,omitempty"`
-	Defrags  int64 `json:"defrags,omitempty"`
+	// Run and Defrag are the steps that last started and defragmented its member.
+	Run    int64 `json:"run,omitempty"`
+	Defrag int64 `json:"defrag,omitempty"`
 	// Defragged is when it was last defragmented, and DefragError why that failed.
 	Defragged   time.Time `json:"defragged,omitzero"`
 	DefragError string    `json:"defragError,omitempty"`
@@ -157,8 +159,6 @@ type Step struct {
 	Member MemberID `json:"member,omitempty"`
 	// Revision is the one to restart with, or to prepare for.
 	Revision int64 `json:"revision,omitempty"`
-	// Round is the round of restarts or defragmentations that the step counts for.
-	Round int64 `json:"round,omitempty"`
 	// StoreRevision is the one to compact to.
 	StoreRevision int64 `json:"storeRevision,omitempty"`
 }
@@ -196,12 +196,6 @@ func (r *Record) Departure(id NodeID) *Departure {
 // Revision returns the revision with the given number, or nil.
 func (r *Record) Revision(number int64) *Revision {
 	return find(r.Revisions, func(v *Revision) bool { return v.Number == number })
-}
-
-// Witnesses returns the voters that have an agent. A step begins only once a
-// majority of them hold the record.
-func (r *Record) Witnesses() []Node {
-	return slices.DeleteFunc(slices.Clone(r.Nodes), func(n Node) bool { return !n.Votes() || n.Agentless })
 }
 
 // Clone returns a copy whose lists and step can be changed. What its entries

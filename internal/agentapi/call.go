@@ -1,0 +1,103 @@
+package agentapi
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// Access says who may make a call.
+type Access int
+
+// The kinds of caller. Each admits those before it.
+const (
+	// Local is whoever can open the agent's socket.
+	Local Access = iota
+	// Nodes is a holder of a node credential.
+	Nodes
+	// Anyone needs no credential: the call checks a proof of its own.
+	Anyone
+)
+
+const (
+	maxMessage = 16 << 20
+	// maxOpenMessage bounds what a stranger can make an agent read.
+	maxOpenMessage = 64 << 10
+	// defaultDeadline applies to a call whose context has none.
+	defaultDeadline = time.Minute
+)
+
+// Call is one procedure, with its request and reply types.
+type Call[Req, Reply any] struct {
+	path   string
+	access Access
+}
+
+// NewCall declares a call.
+func NewCall[Req, Reply any](name string, access Access) Call[Req, Reply] {
+	return Call[Req, Reply]{"/quorate.v1.Agent/" + name, access}
+}
+
+// Do makes the call. The error is a plain sentence; see Unavailable.
+func (c Call[Req, Reply]) Do(ctx context.Context, to *Client, req Req) (Reply, error) {
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultDeadline)
+		defer cancel()
+	}
+	client := connect.NewClient[Req, Reply](to.http, to.base+c.path,
+		connect.WithCodec(jsonCodec{}), connect.WithReadMaxBytes(maxMessage), connect.WithAcceptCompression("gzip", nil, nil))
+	reply, err := client.CallUnary(ctx, connect.NewRequest(&req))
+	if err != nil {
+		var none Reply
+		return none, to.explain(err)
+	}
+	return *reply.Msg, nil
+}
+
+// Handle serves the call. An error reaches the caller as a refusal, unless it
+// was made by TryAgain.
+func (c Call[Req, Reply]) Handle(s *Server, serve func(context.Context, Req) (Reply, error)) {
+	limit := maxMessage
+	if c.access == Anyone {
+		limit = maxOpenMessage
+	}
+	s.routes[c.path] = route{c.access, connect.NewUnaryHandlerSimple(c.path,
+		func(ctx context.Context, req *Req) (*Reply, error) {
+			reply, err := serve(ctx, *req)
+			if err != nil {
+				return nil, toWire(err)
+			}
+			return &reply, nil
+		}, connect.WithCodec(jsonCodec{}), connect.WithReadMaxBytes(limit))}
+}
+
+// jsonCodec lets connect carry the plain Go types that are also stored on disk.
+type jsonCodec struct{}
+
+func (jsonCodec) Name() string                       { return "json" }
+func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
+func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+
+// Answer is one agent's reply, or its error.
+type Answer[Reply any] struct {
+	Reply Reply
+	Err   error
+}
+
+// DoAll makes the call to several agents at once, and returns their answers in
+// the order of the addresses.
+func (c Call[Req, Reply]) DoAll(ctx context.Context, n *Network, addresses []cluster.Address, req Req) []Answer[Reply] {
+	answers := make([]Answer[Reply], len(addresses))
+	var wg sync.WaitGroup
+	for i, address := range addresses {
+		wg.Go(func() { answers[i].Reply, answers[i].Err = c.Do(ctx, n.At(address), req) })
+	}
+	wg.Wait()
+	return answers
+}
