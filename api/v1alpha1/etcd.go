@@ -13,6 +13,19 @@ const (
 )
 
 // Etcd describes the etcd cluster that quorate looks after.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,path=etcds,singular=etcd
+// +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="self.metadata.name == 'cluster'",message="the one Etcd object must be named cluster"
+// +kubebuilder:printcolumn:name=Available,type=string,JSONPath=`.status.conditions[?(@.type=="Available")].status`
+// +kubebuilder:printcolumn:name=Progressing,type=string,JSONPath=`.status.conditions[?(@.type=="Progressing")].status`
+// +kubebuilder:printcolumn:name=Degraded,type=string,JSONPath=`.status.conditions[?(@.type=="Degraded")].status`
+// +kubebuilder:printcolumn:name=Revision,type=integer,JSONPath=`.status.revision`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Next,type=string,JSONPath=`.status.next`
+// +kubebuilder:printcolumn:name=Upgradeable,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Upgradeable")].status`
+// +kubebuilder:printcolumn:name=Voters,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Available")].message`
 type Etcd struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
@@ -27,6 +40,8 @@ type Etcd struct {
 type Spec struct {
 	// Voters is how many members vote, from 1 to 7. Further nodes are spares.
 	// Unset, every node votes, up to 7.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=7
 	Voters *int32 `json:"voters,omitempty"`
 	// Paused starts no step. Reports, backups, certificate renewal, restore and
 	// recover go on.
@@ -45,7 +60,11 @@ type Spec struct {
 	Certificates Certificates `json:"certificates,omitzero"`
 	// LogLevel is quorate's own log level: debug, info (the default), warn or
 	// error. It changes without a restart.
+	// +kubebuilder:validation:Enum=debug;info;warn;error
 	LogLevel string `json:"logLevel,omitempty"`
+	// Kubernetes holds the settings that matter only beside kubeadm.
+	// +optional
+	Kubernetes Kubernetes `json:"kubernetes,omitzero"`
 }
 
 // EtcdConfig is the part of the spec that members restart for.
@@ -85,6 +104,8 @@ type Defrag struct {
 	Automatic *bool `json:"automatic,omitempty"`
 	// MinPercent is the least share of the database file that must be unused.
 	// Unset, it is 45.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
 	MinPercent *int32 `json:"minPercent,omitempty"`
 	// MinSize is the least size of the database file. Unset, it is 100Mi.
 	MinSize *resource.Quantity `json:"minSize,omitempty"`

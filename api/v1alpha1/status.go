@@ -51,6 +51,8 @@ type Status struct {
 	// ObservedAt is when the members were asked.
 	// +optional
 	ObservedAt metav1.Time `json:"observedAt,omitzero"`
+	// ObservedGeneration is the generation of the resource that the status answers.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Conditions are Available, Progressing, Degraded and Upgradeable.
 	// +optional
 	// +listType=map

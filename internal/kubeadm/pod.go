@@ -1,0 +1,76 @@
+package kubeadm
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Flag returns the value of a flag of the pod's first container. As with the
+// programs themselves, the last one given counts.
+func Flag(pod *corev1.Pod, name string) (value string, found bool) {
+	c := &pod.Spec.Containers[0]
+	words := slices.Concat(c.Command, c.Args)
+	for i, word := range words {
+		if v, ok := strings.CutPrefix(word, "--"+name+"="); ok {
+			value, found = v, true
+		} else if word == "--"+name && i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+			value, found = words[i+1], true
+		}
+	}
+	return value, found
+}
+
+// SetFlag gives a flag of the pod's first container a value, in place if the
+// flag is there.
+func SetFlag(pod *corev1.Pod, name, value string) {
+	c := &pod.Spec.Containers[0]
+	flag, found := "--"+name+"="+value, false
+	for _, words := range [][]string{c.Command, c.Args} {
+		for i, word := range words {
+			if strings.HasPrefix(word, "--"+name+"=") {
+				words[i], found = flag, true
+			} else if word == "--"+name && i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+				words[i+1], found = value, true
+			}
+		}
+	}
+	if !found {
+		c.Command = append(c.Command, flag)
+	}
+}
+
+// HostPath returns where a path in the pod's first container lies on the host.
+func HostPath(pod *corev1.Pod, inside string) (onHost string, found bool) {
+	inside, longest := path.Clean(inside), -1
+	for _, m := range pod.Spec.Containers[0].VolumeMounts {
+		mount := path.Clean(m.MountPath)
+		rest, ok := strings.CutPrefix(inside+"/", strings.TrimSuffix(mount, "/")+"/")
+		if !ok || len(mount) < longest {
+			continue
+		}
+		onHost, found, longest = "", false, len(mount)
+		for _, v := range pod.Spec.Volumes {
+			if v.Name == m.Name && v.HostPath != nil {
+				onHost, found = path.Join(v.HostPath.Path, m.SubPath, rest), true
+			}
+		}
+	}
+	return onHost, found
+}
+
+// Mount makes a directory of the host appear at the same path in the pod's
+// first container, unless something is mounted there. The kubelet creates a
+// directory that is missing.
+func Mount(pod *corev1.PodSpec, name, dir string, readOnly bool) {
+	c := &pod.Containers[0]
+	if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == dir }) {
+		return
+	}
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir, ReadOnly: readOnly})
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
+		HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: new(corev1.HostPathDirectoryOrCreate)},
+	}})
+}

@@ -1,0 +1,424 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  name: etcds.quorate.dev
+spec:
+  group: quorate.dev
+  names:
+    kind: Etcd
+    listKind: EtcdList
+    plural: etcds
+    singular: etcd
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].status
+      name: Progressing
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
+    - jsonPath: .status.revision
+      name: Revision
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.next
+      name: Next
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Upgradeable")].status
+      name: Upgradeable
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].message
+      name: Voters
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Etcd describes the etcd cluster that quorate looks after.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec is what the cluster should be. Every field is optional.
+            properties:
+              certificates:
+                description: Certificates sets how long certificates last.
+                properties:
+                  lifetime:
+                    description: |-
+                      Lifetime is that of a leaf certificate, from 10s. Each is renewed with a
+                      third of it left. Unset, it is 8760h.
+                    type: string
+                type: object
+              defrag:
+                description: Defrag says when members are defragmented without being
+                  asked.
+                properties:
+                  automatic:
+                    description: |-
+                      Automatic turns it on or off. Unset, it is on with more than one voter; a
+                      lone voter serves nothing while it defragments.
+                    type: boolean
+                  minPercent:
+                    description: |-
+                      MinPercent is the least share of the database file that must be unused.
+                      Unset, it is 45.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  minSize:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: MinSize is the least size of the database file. Unset,
+                      it is 100Mi.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              etcd:
+                description: Etcd is the etcd to run and its settings. A change makes
+                  a new revision.
+                properties:
+                  binary:
+                    description: |-
+                      Binary is the absolute path of a stock etcd 3.5, 3.6 or 3.7, for the
+                      process runner. Unset, it is the etcd built into quorate.
+                    type: string
+                  electionTimeout:
+                    description: |-
+                      ElectionTimeout is how long a follower waits for the leader, at least five
+                      heartbeats. Unset, it is 1s.
+                    type: string
+                  extraArgs:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      ExtraArgs are further etcd flags, by name without the dashes. Flags for
+                      identity, membership, the data directory and TLS files belong to quorate.
+                    type: object
+                  heartbeat:
+                    description: Heartbeat is the time between the leader's heartbeats.
+                      Unset, it is 100ms.
+                    type: string
+                  image:
+                    description: |-
+                      Image is the etcd image, for the static pod runner. Unset, it is whatever
+                      runs now.
+                    type: string
+                  quota:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Quota is the largest size of the database. Unset,
+                      it is etcd's 2Gi.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              kubernetes:
+                description: Kubernetes holds the settings that matter only beside
+                  kubeadm.
+                properties:
+                  clientSecret:
+                    description: |-
+                      ClientSecret publishes a client certificate in the Secret etcd-client.
+                      Whoever reads it can read and write all of etcd.
+                    type: boolean
+                  etcdServers:
+                    description: |-
+                      EtcdServers is Local (the default), which leaves the API servers' flags
+                      alone, or AllVoters, which keeps every voter in --etcd-servers. Each change
+                      of that flag restarts the API servers, one at a time.
+                    enum:
+                    - Local
+                    - AllVoters
+                    type: string
+                type: object
+              logLevel:
+                description: |-
+                  LogLevel is quorate's own log level: debug, info (the default), warn or
+                  error. It changes without a restart.
+                enum:
+                - debug
+                - info
+                - warn
+                - error
+                type: string
+              paused:
+                description: |-
+                  Paused starts no step. Reports, backups, certificate renewal, restore and
+                  recover go on.
+                type: boolean
+              repair:
+                description: Repair says when members are replaced.
+                properties:
+                  hashCheckInterval:
+                    description: |-
+                      HashCheckInterval is the time between comparisons of the members' data.
+                      Unset, it is 1h.
+                    type: string
+                  replaceAfter:
+                    description: |-
+                      ReplaceAfter is how long a voter may be down before a ready spare takes its
+                      place. Unset, it is 5m.
+                    type: string
+                type: object
+              voters:
+                description: |-
+                  Voters is how many members vote, from 1 to 7. Further nodes are spares.
+                  Unset, every node votes, up to 7.
+                format: int32
+                maximum: 7
+                minimum: 1
+                type: integer
+            type: object
+          status:
+            description: Status is the state of the cluster as one node sees it.
+            properties:
+              clusterID:
+                description: ClusterID is etcd's cluster ID, in hex.
+                type: string
+              conditions:
+                description: Conditions are Available, Progressing, Degraded and Upgradeable.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              epoch:
+                description: 'Epoch counts the cluster''s lives: founding, restoring
+                  and recovering each start one.'
+                format: int64
+                type: integer
+              failedRevision:
+                description: FailedRevision is the latest change, if it was rolled
+                  back.
+                properties:
+                  cause:
+                    description: Cause is etcd's own reason.
+                    type: string
+                  node:
+                    description: Node is where it failed.
+                    type: string
+                  revision:
+                    format: int64
+                    type: integer
+                required:
+                - cause
+                - node
+                - revision
+                type: object
+              members:
+                description: Members lists every node, spares too.
+                items:
+                  description: MemberStatus is the state of one node and its member.
+                  properties:
+                    agentVersion:
+                      description: AgentVersion is quorate's version.
+                      type: string
+                    bootstrap:
+                      description: Bootstrap marks a member that leaves once enough
+                        others are healthy.
+                      type: boolean
+                    clientURL:
+                      type: string
+                    dbSize:
+                      description: DBSize is the size of the database file, in bytes.
+                      format: int64
+                      type: integer
+                    dbSizeInUse:
+                      description: DBSizeInUse is the part of it that holds data.
+                      format: int64
+                      type: integer
+                    failedRevision:
+                      description: FailedRevision is the latest change, if it failed
+                        on this node.
+                      properties:
+                        cause:
+                          description: Cause is etcd's own reason.
+                          type: string
+                        node:
+                          description: Node is where it failed.
+                          type: string
+                        revision:
+                          format: int64
+                          type: integer
+                      required:
+                      - cause
+                      - node
+                      - revision
+                      type: object
+                    health:
+                      description: Health is a member's damped health.
+                      type: string
+                    id:
+                      description: ID is the etcd member ID in hex; a spare has none.
+                      type: string
+                    lag:
+                      description: Lag is how many log entries the member has yet
+                        to apply.
+                      format: int64
+                      type: integer
+                    leader:
+                      type: boolean
+                    message:
+                      description: Message says what is wrong with it, in etcd's own
+                        words if etcd died.
+                      type: string
+                    name:
+                      type: string
+                    peerURL:
+                      type: string
+                    revision:
+                      description: Revision is the configuration that the member runs.
+                      format: int64
+                      type: integer
+                    role:
+                      description: Role is a node's part in the cluster.
+                      type: string
+                    targetRevision:
+                      description: TargetRevision is the configuration that it should
+                        run.
+                      format: int64
+                      type: integer
+                    version:
+                      description: Version is etcd's version.
+                      type: string
+                  required:
+                  - clientURL
+                  - health
+                  - id
+                  - leader
+                  - name
+                  - peerURL
+                  - revision
+                  - role
+                  - version
+                  type: object
+                type: array
+              next:
+                description: Next says what happens next, or why nothing does.
+                type: string
+              observedAt:
+                description: ObservedAt is when the members were asked.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the generation of the resource
+                  that the status answers.
+                format: int64
+                type: integer
+              revision:
+                description: Revision is the configuration that every member should
+                  run.
+                format: int64
+                type: integer
+              step:
+                description: Step is the step in flight.
+                properties:
+                  kind:
+                    type: string
+                  node:
+                    description: Node is the name of the node that it acts on.
+                    type: string
+                  number:
+                    format: int64
+                    type: integer
+                  reason:
+                    type: string
+                  since:
+                    format: date-time
+                    type: string
+                required:
+                - kind
+                - number
+                - reason
+                - since
+                type: object
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: the one Etcd object must be named cluster
+          rule: self.metadata.name == 'cluster'
+    served: true
+    storage: true
+    subresources:
+      status: {}
