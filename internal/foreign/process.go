@@ -1,0 +1,190 @@
+package foreign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	// drain is how long etcd gets after SIGTERM. With a watch open it would take
+	// 7 s, and its log is durable at every moment.
+	drain = 300 * time.Millisecond
+	poll  = 10 * time.Millisecond
+)
+
+// Process names a process for good, although its ID may be used again.
+type Process struct {
+	PID int `json:"pid"`
+	// Started is in clock ticks since boot.
+	Started uint64 `json:"started"`
+}
+
+func stat(pid int) (procfs.ProcStat, error) {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return procfs.ProcStat{}, err
+	}
+	return p.Stat()
+}
+
+// Alive reports whether the process still runs. Its first thread turns zombie
+// before the others have let go of its files and ports.
+func (p Process) Alive() bool {
+	s, err := stat(p.PID)
+	return err == nil && s.Starttime == p.Started && (s.State != "Z" || s.NumThreads > 1)
+}
+
+func (p Process) path(name string) string { return filepath.Join("/proc", strconv.Itoa(p.PID), name) }
+
+// Executable is a path from which the running program can be read, even if its
+// file has been replaced or lies in a container.
+func (p Process) Executable() string { return p.path("exe") }
+
+func (p Process) signal(sig syscall.Signal) error {
+	// FindProcess holds a pidfd, so the check below is of the process signalled.
+	handle, err := os.FindProcess(p.PID)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = handle.Release() }()
+	if !p.Alive() {
+		return nil
+	}
+	if err := handle.Signal(sig); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return fmt.Errorf("cannot stop process %d: %w", p.PID, err)
+	}
+	return nil
+}
+
+// Stop ends the process, and returns once it is gone.
+func (p Process) Stop(ctx context.Context) error {
+	if err := p.signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	grace, cancel := context.WithTimeout(ctx, drain)
+	defer cancel()
+	if p.wait(grace) == nil {
+		return nil
+	}
+	return p.kill(ctx)
+}
+
+func (p Process) kill(ctx context.Context) error {
+	if err := p.signal(syscall.SIGKILL); err != nil {
+		return err
+	}
+	return p.wait(ctx)
+}
+
+func (p Process) wait(ctx context.Context) error {
+	for p.Alive() {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("process %d does not end: %w", p.PID, ctx.Err())
+		case <-time.After(poll):
+		}
+	}
+	return nil
+}
+
+// Named returns the running processes whose program has the given name.
+func Named(name string) []Process {
+	return matching(func(s procfs.ProcStat) bool { return s.Comm == name })
+}
+
+func children(pid int) []Process {
+	return matching(func(s procfs.ProcStat) bool { return s.PPID == pid })
+}
+
+func matching(match func(procfs.ProcStat) bool) []Process {
+	all, _ := procfs.AllProcs() // Without /proc there is nothing to find.
+	var found []Process
+	for _, p := range all {
+		if s, err := p.Stat(); err == nil && s.State != "Z" && match(s) {
+			found = append(found, Process{s.PID, s.Starttime})
+		}
+	}
+	return found
+}
+
+// Listening returns the processes that listen on a TCP port, at any address,
+// and that this process may look into.
+func Listening(port uint16) []Process {
+	const stateListen = 0x0a
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil
+	}
+	v4, _ := fs.NetTCP() // A kernel may lack either family.
+	v6, _ := fs.NetTCP6()
+	var sockets []string
+	for _, s := range slices.Concat(v4, v6) {
+		if s.St == stateListen && s.LocalPort == uint64(port) {
+			sockets = append(sockets, fmt.Sprintf("socket:[%d]", s.Inode))
+		}
+	}
+	if len(sockets) == 0 {
+		return nil
+	}
+	return matching(func(s procfs.ProcStat) bool {
+		return slices.ContainsFunc(openFiles(s.PID), func(f string) bool { return slices.Contains(sockets, f) })
+	})
+}
+
+func openFiles(pid int) []string {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil
+	}
+	files, _ := p.FileDescriptorTargets() // Another user's are not ours to see.
+	return files
+}
+
+// DataDir returns the data directory that the process has open, or nothing if
+// it is no etcd.
+func (p Process) DataDir() string {
+	for _, file := range openFiles(p.PID) {
+		if dir, ok := strings.CutSuffix(file, "/member/snap/db"); ok {
+			return dir
+		}
+	}
+	return ""
+}
+
+// Parent returns the process's parent, and its arguments.
+func (p Process) Parent() (Process, []string, error) {
+	own, err := stat(p.PID)
+	if err != nil {
+		return Process{}, nil, err
+	}
+	s, err := stat(own.PPID)
+	if err != nil {
+		return Process{}, nil, err
+	}
+	parent := Process{s.PID, s.Starttime}
+	args, err := parent.strings("cmdline")
+	return parent, args, err
+}
+
+func (p Process) strings(file string) ([]string, error) {
+	data, err := os.ReadFile(p.path(file))
+	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00"), err
+}
+
+// ReadFile reads a file as the process sees it.
+func (p Process) ReadFile(path string) ([]byte, error) {
+	if !filepath.IsAbs(path) {
+		return os.ReadFile(p.path("cwd") + "/" + path)
+	}
+	return os.ReadFile(p.path("root") + path)
+}

@@ -1,0 +1,101 @@
+// Package forward stands in for a member that is down, by passing the
+// connections to its loopback client port on to another member. TLS runs from
+// end to end.
+//
+// A kubeadm node's API server knows only that port. Its kubelet needs that API
+// server to replace etcd's pod, and would otherwise wait 34 s for it.
+package forward
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+const dialTimeout = time.Second
+
+// Forwarder forwards one local port. Its methods are for one goroutine.
+type Forwarder struct {
+	local string
+	peers func() []string
+
+	listener net.Listener
+	hangUp   context.CancelFunc
+	calls    context.Context
+	active   sync.WaitGroup
+}
+
+// New returns a forwarder that does not listen yet. For each connection it asks
+// peers where to go, best first.
+func New(local string, peers func() []string) *Forwarder {
+	return &Forwarder{local: local, peers: peers}
+}
+
+// Listen takes the port, unless it has it. It fails while etcd does.
+func (f *Forwarder) Listen() error {
+	if f.listener != nil {
+		return nil
+	}
+	listener, err := net.Listen("tcp", f.local)
+	if err != nil {
+		return err
+	}
+	if f.calls == nil {
+		f.calls, f.hangUp = context.WithCancel(context.Background())
+	}
+	f.listener = listener
+	calls := f.calls
+	f.active.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			f.active.Go(func() { f.pass(calls, conn) })
+		}
+	})
+	return nil
+}
+
+// Yield frees the port for etcd. Connections that are open go on.
+func (f *Forwarder) Yield() {
+	if f.listener != nil {
+		_ = f.listener.Close()
+		f.listener = nil
+	}
+}
+
+// Close frees the port and ends the connections, so that clients go back to the
+// local member. The forwarder can listen again.
+func (f *Forwarder) Close() {
+	f.Yield()
+	if f.calls != nil {
+		f.hangUp()
+		f.calls = nil
+	}
+	f.active.Wait()
+}
+
+func (f *Forwarder) pass(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	dialer := net.Dialer{Timeout: dialTimeout}
+	for _, peer := range f.peers() {
+		if server, err := dialer.DialContext(ctx, "tcp", peer); err == nil {
+			splice(ctx, client, server)
+			return
+		}
+	}
+}
+
+// splice copies both ways until either side or the context ends.
+func splice(ctx context.Context, a, b net.Conn) {
+	ctx, end := context.WithCancel(ctx)
+	var copies sync.WaitGroup
+	copies.Go(func() { _, _ = io.Copy(a, b); end() })
+	copies.Go(func() { _, _ = io.Copy(b, a); end() })
+	<-ctx.Done()
+	_, _ = a.Close(), b.Close()
+	copies.Wait()
+}
