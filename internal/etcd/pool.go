@@ -1,0 +1,92 @@
+// Package etcd is quorate's client for etcd. Every call goes to one member, has
+// a deadline, and is tried once, so that an answer says something about that
+// member at that moment.
+package etcd
+
+import (
+	"crypto/tls"
+	"errors"
+	"slices"
+	"sync"
+
+	"quorate.dev/quorate/internal/cluster"
+)
+
+var errClosed = errors.New("the etcd client is closed")
+
+// Pool holds one connection to each member that it has been asked about.
+type Pool struct {
+	tls *tls.Config
+
+	mu      sync.Mutex
+	links   map[cluster.Address]*link
+	closed  bool
+	closing sync.WaitGroup
+}
+
+// NewPool returns a pool that connects on first use.
+func NewPool(config *tls.Config) *Pool {
+	return &Pool{tls: config, links: map[cluster.Address]*link{}}
+}
+
+// At returns a client of the member at addr. It stays usable until the pool is
+// closed, whatever Keep is told.
+func (p *Pool) At(addr cluster.Address) *Client { return &Client{conn{p, addr}} }
+
+// Keep lets go of the connections to all other addresses, each once its calls
+// have ended.
+func (p *Pool) Keep(addrs []cluster.Address) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for addr, l := range p.links {
+		l.unwanted = !slices.Contains(addrs, addr)
+		p.sweep(l)
+	}
+}
+
+// Close ends every call and connection.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.closed = true
+	for _, l := range p.links {
+		p.drop(l)
+	}
+	p.mu.Unlock()
+	p.closing.Wait()
+}
+
+func (p *Pool) acquire(addr cluster.Address) (*link, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, errClosed
+	}
+	l := p.links[addr]
+	if l == nil {
+		var err error
+		if l, err = newLink(addr, p.tls); err != nil {
+			return nil, err
+		}
+		p.links[addr] = l
+	}
+	l.calls++
+	return l, nil
+}
+
+func (p *Pool) release(l *link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.calls--
+	p.sweep(l)
+}
+
+func (p *Pool) sweep(l *link) {
+	if l.unwanted && l.calls == 0 && p.links[l.addr] == l {
+		p.drop(l)
+	}
+}
+
+func (p *Pool) drop(l *link) {
+	delete(p.links, l.addr)
+	p.closing.Go(l.close)
+}
