@@ -1,0 +1,202 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/internal/cluster"
+)
+
+const (
+	year       = 365 * 24 * time.Hour
+	caLifetime = 10 * year
+	// backdate lets a node whose clock is behind accept a new certificate.
+	backdate = time.Hour
+)
+
+// signer is a CA with its key.
+type signer struct {
+	cert *x509.Certificate
+	key  crypto.Signer
+}
+
+func (ca signer) sign(template *x509.Certificate, key crypto.PublicKey) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.cert, key, ca.key)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+func caTemplate(name string, notBefore, notAfter time.Time) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:   pkix.Name{CommonName: name},
+		NotBefore: notBefore, NotAfter: notAfter,
+		IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
+	}
+}
+
+// NewAuthority makes a CA for etcd's certificates. The previous one, if given,
+// certifies it.
+func NewAuthority(s Secrets, previous *cluster.Authority, now time.Time) (cluster.Authority, error) {
+	salt := random(16)
+	key, err := s.authorityKey(salt)
+	if err != nil {
+		return cluster.Authority{}, err
+	}
+	template := caTemplate(fmt.Sprintf("quorate etcd CA %x", salt[:4]), now.Add(-backdate), now.Add(caLifetime))
+	cert, err := signer{template, key}.sign(template, key.Public())
+	if err != nil {
+		return cluster.Authority{}, err
+	}
+	a := authorityOf(cert)
+	a.Salt = salt
+	if previous == nil {
+		return a, nil
+	}
+	old, err := s.signer(*previous)
+	if err != nil {
+		return cluster.Authority{}, err
+	}
+	cross, err := old.sign(template, key.Public())
+	if err != nil {
+		return cluster.Authority{}, err
+	}
+	a.Cross = string(encodeCerts(cross))
+	return a, nil
+}
+
+func authorityOf(cert *x509.Certificate) cluster.Authority {
+	return cluster.Authority{Cert: string(encodeCerts(cert)), NotBefore: cert.NotBefore, NotAfter: cert.NotAfter}
+}
+
+// authorityKey derives a P-256 key, which every TLS client accepts.
+func (s Secrets) authorityKey(salt []byte) (crypto.Signer, error) {
+	// One seed in 2^32 lies outside the curve's order.
+	for try := 0; ; try++ {
+		seed, err := s.derive(fmt.Sprintf("etcd authority %d", try), salt)
+		if err != nil {
+			return nil, err
+		}
+		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), seed); err == nil {
+			return key, nil
+		}
+	}
+}
+
+func (s Secrets) signer(a cluster.Authority) (signer, error) {
+	certs, err := parseCerts([]byte(a.Cert))
+	if err != nil {
+		return signer{}, fmt.Errorf("the record's CA %w", err)
+	}
+	var key crypto.Signer
+	if len(a.Salt) > 0 {
+		if key, err = s.authorityKey(a.Salt); err != nil {
+			return signer{}, err
+		}
+	} else if key, err = parseKey([]byte(s.CAKey)); err != nil {
+		return signer{}, fmt.Errorf("this node's copy of the CA key %w", err)
+	}
+	if !certifies(certs[0], key) {
+		return signer{}, fmt.Errorf("this node's secrets do not hold the key of the CA %q", certs[0].Subject.CommonName)
+	}
+	return signer{certs[0], key}, nil
+}
+
+// Import reads a CA that the user brought. Of a bundle, the certificate that
+// goes with the key signs, and the others are trusted too.
+func Import(certPEM, keyPEM []byte, now time.Time) (trust cluster.Trust, caKeyPEM string, err error) {
+	certs, err := parseCerts(certPEM)
+	if err != nil {
+		return trust, "", fmt.Errorf("the CA certificate file %w", err)
+	}
+	key, err := parseKey(keyPEM)
+	if err != nil {
+		return trust, "", fmt.Errorf("the CA key file %w", err)
+	}
+	var ca *x509.Certificate
+	for _, cert := range certs {
+		// A CA that was renewed has several certificates for one key.
+		if certifies(cert, key) && (ca == nil || cert.NotAfter.After(ca.NotAfter)) {
+			ca = cert
+		}
+	}
+	if ca == nil {
+		return trust, "", errors.New("the CA key does not belong to the CA certificate")
+	}
+	if err := checkCA(signer{ca, key}, now); err != nil {
+		return trust, "", fmt.Errorf("the CA certificate %q %w", ca.Subject.CommonName, err)
+	}
+	encoded, err := encodeKey(key)
+	if err != nil {
+		return trust, "", err
+	}
+	extra := encodeCerts(slices.DeleteFunc(certs, ca.Equal)...)
+	return cluster.Trust{Generation: 1, Signer: authorityOf(ca), Extra: string(extra)}, string(encoded), nil
+}
+
+func checkCA(ca signer, now time.Time) error {
+	switch cert := ca.cert; {
+	case !cert.IsCA || cert.KeyUsage != 0 && cert.KeyUsage&x509.KeyUsageCertSign == 0:
+		return errors.New("may not sign certificates")
+	case now.After(cert.NotAfter):
+		return fmt.Errorf("expired on %s", cert.NotAfter.Format(time.DateOnly))
+	case now.Before(cert.NotBefore):
+		return fmt.Errorf("is not valid until %s", cert.NotBefore.Format(time.RFC3339))
+	}
+	// A trial finds the constraints on names and usages that would break etcd.
+	key, err := newKey()
+	if err != nil {
+		return err
+	}
+	trial, err := ca.issue(identity{subject: pkix.Name{CommonName: "trial"}, serves: true, hosts: loopback}, key, time.Hour, now)
+	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
+		if err == nil {
+			_, err = trial.Verify(x509.VerifyOptions{Roots: pool(ca.cert), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{usage}})
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot sign what etcd needs: %w", err)
+	}
+	return nil
+}
+
+// TrustBundle returns, in PEM, every CA that is trusted. The signer comes first,
+// because kubeadm signs with the first.
+func TrustBundle(t cluster.Trust) []byte {
+	bundle := t.Signer.Cert
+	if t.Other != nil {
+		bundle += t.Other.Cert
+	}
+	return []byte(bundle + t.Extra)
+}
+
+// chain returns what follows a leaf in its file, for peers that trust only an
+// earlier CA or a higher one.
+func chain(t cluster.Trust, ca signer) []byte {
+	switch {
+	case t.Other != nil && t.Signer.Cross != "":
+		return []byte(t.Signer.Cross)
+	case !bytes.Equal(ca.cert.RawIssuer, ca.cert.RawSubject):
+		return encodeCerts(ca.cert)
+	}
+	return nil
+}
+
+func pool(certs ...*x509.Certificate) *x509.CertPool {
+	p := x509.NewCertPool()
+	for _, cert := range certs {
+		p.AddCert(cert)
+	}
+	return p
+}

@@ -1,0 +1,190 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/store"
+)
+
+// Want is what a node's certificates should be.
+type Want struct {
+	Layout  Layout
+	Secrets Secrets
+	Trust   cluster.Trust
+	// Name is the node's, and Hosts are where others reach it.
+	Name     string
+	Hosts    []string
+	Lifetime time.Duration
+}
+
+// Result is what Ensure did.
+type Result struct {
+	// Issued names each new leaf and says why, as "server: it had expired".
+	Issued []string
+	// Due is when the next leaf must be renewed.
+	Due time.Time
+}
+
+// memo is what cannot be read from a leaf that another tool may have written.
+type memo struct {
+	Keys     int64         `json:"keys"`
+	Lifetime time.Duration `json:"lifetime"`
+}
+
+// Ensure brings a node's certificates in line with w, and touches no file that
+// already is. It needs nothing but the node's own disk.
+func Ensure(w Want, now time.Time) (Result, error) {
+	ca, err := w.Secrets.signer(w.Trust.Signer)
+	if err != nil {
+		return Result{}, err
+	}
+	// Trust comes first, so that this node accepts the leaves that follow.
+	if err := w.ensureCA(ca); err != nil {
+		return Result{}, err
+	}
+	last, _ := store.Load[memo](w.Layout.Memo) // A damaged memo is written anew.
+	before := memo{w.Trust.Keys, v1alpha1.Certificates{}.LifetimeOrDefault()}
+	if last != nil {
+		before = *last
+	}
+
+	var result Result
+	var failures []error
+	for _, s := range w.Layout.slots(w.Name) {
+		cert, why, err := w.ensureLeaf(ca, s, before, now)
+		if err != nil {
+			failures = append(failures, fmt.Errorf("cannot issue the %s certificate: %w", s.name, err))
+			continue
+		}
+		if why != "" {
+			result.Issued = append(result.Issued, s.name+": "+why)
+		}
+		if due := renewAt(cert, w.Lifetime); result.Due.IsZero() || due.Before(result.Due) {
+			result.Due = due
+		}
+	}
+	if len(failures) > 0 {
+		return result, failures[0]
+	}
+	if next := (memo{w.Trust.Keys, w.Lifetime}); last == nil || *last != next {
+		return result, store.Save(w.Layout.Memo, next)
+	}
+	return result, nil
+}
+
+func (w Want) ensureCA(ca signer) error {
+	bundle := TrustBundle(w.Trust)
+	want, err := parseCerts(bundle)
+	if err != nil {
+		return fmt.Errorf("the record's CA bundle %w", err)
+	}
+	if have, _ := readCerts(w.Layout.CA); !slices.EqualFunc(have, want, (*x509.Certificate).Equal) {
+		if err := replace(file{w.Layout.CA, bundle, publicMode}); err != nil {
+			return err
+		}
+	}
+	if w.Layout.CAKey == "" {
+		return nil
+	}
+	if key, err := readKey(w.Layout.CAKey); err == nil && certifies(ca.cert, key) {
+		return nil
+	}
+	encoded, err := encodeKey(ca.key)
+	if err != nil {
+		return err
+	}
+	return replace(file{w.Layout.CAKey, encoded, privateMode})
+}
+
+// ensureLeaf returns the slot's leaf, and why it is new if it is.
+func (w Want) ensureLeaf(ca signer, s slot, before memo, now time.Time) (cert *x509.Certificate, why string, err error) {
+	certs, certErr := readCerts(s.files.Cert)
+	key, keyErr := readKey(s.files.Key)
+	keepKey := false
+	switch {
+	case errors.Is(certErr, fs.ErrNotExist):
+		why = "there was none"
+	case certErr != nil || keyErr != nil:
+		why = "it was unreadable"
+	case !certifies(certs[0], key):
+		why = "it did not match its key"
+	case w.Trust.Keys != before.Keys:
+		why = "new keys were asked for"
+	default:
+		why, keepKey = w.stale(ca, s, certs[0], before, now), true
+	}
+	tail := chain(w.Trust, ca)
+	if why == "" {
+		// Another tool's chain stays, unless a rotation needs its own.
+		if bytes.Equal(encodeCerts(certs[1:]...), tail) || w.Layout.Shared && w.Trust.Other == nil && w.Trust.Signer.Cross == "" {
+			return certs[0], "", nil
+		}
+		return certs[0], "", writeLeaf(s.files, append(encodeCerts(certs[0]), tail...), key, false, w.Layout.Shared)
+	}
+
+	id := s.identity(w.Hosts)
+	if w.Layout.Shared && certErr == nil {
+		id.subject, id.hosts = certs[0].Subject, append(hostsOf(certs[0]), id.hosts...)
+		id.serves = id.serves || slices.Contains(certs[0].ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	}
+	// etcd reads the certificate and then the key at each handshake. While the
+	// key stays, no moment shows it a pair that does not match.
+	if !keepKey {
+		if key, err = newKey(); err != nil {
+			return nil, "", err
+		}
+	}
+	if cert, err = ca.issue(id, key, w.Lifetime, now); err != nil {
+		return nil, "", err
+	}
+	return cert, why, writeLeaf(s.files, append(encodeCerts(cert), tail...), key, !keepKey, w.Layout.Shared)
+}
+
+// stale says why a sound leaf must be issued anew, if it must.
+func (w Want) stale(ca signer, s slot, cert *x509.Certificate, before memo, now time.Time) string {
+	switch {
+	case !bytes.Equal(cert.RawIssuer, ca.cert.RawSubject) || cert.CheckSignatureFrom(ca.cert) != nil:
+		return "another CA had signed it"
+	case now.After(cert.NotAfter):
+		return "it had expired"
+	case now.Before(cert.NotBefore):
+		return "it was not yet valid"
+	case w.Lifetime != before.Lifetime:
+		return "the lifetime changed"
+	case !now.Before(renewAt(cert, w.Lifetime)):
+		return "a third of its life was left"
+	}
+	if s.serves {
+		for _, host := range w.Hosts {
+			if cert.VerifyHostname(host) != nil {
+				return "it did not name " + host
+			}
+		}
+	}
+	return ""
+}
+
+func readCerts(path string) ([]*x509.Certificate, error) { return read(path, parseCerts) }
+
+func readKey(path string) (crypto.Signer, error) { return read(path, parseKey) }
+
+func read[T any](path string, parse func([]byte) (T, error)) (v T, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return v, err
+	}
+	if v, err = parse(data); err != nil {
+		return v, fmt.Errorf("%s %w", path, err)
+	}
+	return v, nil
+}

@@ -1,0 +1,108 @@
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// MinLifetime is the shortest life of a leaf certificate.
+const MinLifetime = 10 * time.Second
+
+var loopback = []string{"localhost", "127.0.0.1", "::1"}
+
+// identity is what a leaf says of its holder.
+type identity struct {
+	subject pkix.Name
+	serves  bool
+	hosts   []string
+}
+
+func newKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+func (ca signer) issue(id identity, key crypto.Signer, lifetime time.Duration, now time.Time) (*x509.Certificate, error) {
+	if lifetime < MinLifetime {
+		return nil, fmt.Errorf("a certificate's lifetime must be at least %s, not %s", MinLifetime, lifetime)
+	}
+	template := &x509.Certificate{
+		Subject:   id.subject,
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(lifetime),
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		// Servers need client usage too: etcd's JSON gateway dials with the
+		// serving certificate, and a member may dial its peers with the peer one.
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	if id.serves {
+		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	}
+	if _, ok := key.(*rsa.PrivateKey); ok {
+		template.KeyUsage |= x509.KeyUsageKeyEncipherment
+	}
+	for _, host := range id.hosts {
+		switch ip := net.ParseIP(host); {
+		case ip == nil && !slices.Contains(template.DNSNames, host):
+			template.DNSNames = append(template.DNSNames, host)
+		case ip != nil && !slices.ContainsFunc(template.IPAddresses, ip.Equal):
+			template.IPAddresses = append(template.IPAddresses, ip)
+		}
+	}
+	return ca.sign(template, key.Public())
+}
+
+func hostsOf(cert *x509.Certificate) []string {
+	hosts := slices.Clone(cert.DNSNames)
+	for _, ip := range cert.IPAddresses {
+		hosts = append(hosts, ip.String())
+	}
+	return hosts
+}
+
+// renewAt returns when a third of a leaf's life is left. lifetime is what quorate
+// gives its own leaves.
+func renewAt(cert *x509.Certificate, lifetime time.Duration) time.Time {
+	life := cert.NotAfter.Sub(cert.NotBefore)
+	if life > backdate {
+		life -= backdate
+	}
+	// Older kubeadm dates a one-year leaf from its CA's first day.
+	return cert.NotAfter.Add(-min(life, max(lifetime, year)) / 3)
+}
+
+// Bundle is all that a client needs, in PEM.
+type Bundle struct {
+	CA   []byte `json:"ca"`
+	Cert []byte `json:"cert"`
+	Key  []byte `json:"key"`
+}
+
+// Issue makes a client certificate. etcd's authentication takes name as the user.
+func Issue(s Secrets, t cluster.Trust, name string, lifetime time.Duration, now time.Time) (Bundle, error) {
+	if err := cluster.CheckName(name); err != nil {
+		return Bundle{}, err
+	}
+	ca, err := s.signer(t.Signer)
+	if err != nil {
+		return Bundle{}, err
+	}
+	key, err := newKey()
+	if err != nil {
+		return Bundle{}, err
+	}
+	cert, err := ca.issue(identity{subject: pkix.Name{CommonName: name}}, key, lifetime, now)
+	if err != nil {
+		return Bundle{}, err
+	}
+	keyPEM, err := encodeKey(key)
+	return Bundle{CA: TrustBundle(t), Cert: append(encodeCerts(cert), chain(t, ca)...), Key: keyPEM}, err
+}

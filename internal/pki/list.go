@@ -1,0 +1,65 @@
+package pki
+
+import (
+	"crypto/x509"
+	"fmt"
+	"time"
+
+	"quorate.dev/quorate/internal/store"
+)
+
+// Info describes one certificate. It holds nothing secret.
+type Info struct {
+	// Name is "ca" for each certificate of the bundle, or else the leaf's.
+	Name      string    `json:"name"`
+	Path      string    `json:"path"`
+	Subject   string    `json:"subject,omitempty"`
+	Issuer    string    `json:"issuer,omitempty"`
+	Serial    string    `json:"serial,omitempty"`
+	Hosts     []string  `json:"hosts,omitempty"`
+	NotBefore time.Time `json:"notBefore,omitzero"`
+	NotAfter  time.Time `json:"notAfter,omitzero"`
+	// RenewAt is set for leaves.
+	RenewAt time.Time `json:"renewAt,omitzero"`
+	// Error says why the certificate cannot be used.
+	Error string `json:"error,omitempty"`
+}
+
+// List describes a layout's CAs and leaves. It fails only without a CA bundle; a
+// leaf that cannot be read is listed with its error.
+func List(l Layout) ([]Info, error) {
+	cas, err := readCerts(l.CA)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read this node's CA bundle: %w", err)
+	}
+	var infos []Info
+	for _, ca := range cas {
+		infos = append(infos, describe("ca", l.CA, ca))
+	}
+	var lifetime time.Duration
+	if last, _ := store.Load[memo](l.Memo); last != nil {
+		lifetime = last.Lifetime
+	}
+	for _, s := range l.slots("") {
+		info := Info{Name: s.name, Path: s.files.Cert}
+		certs, err := readCerts(s.files.Cert)
+		if err == nil {
+			info = describe(s.name, s.files.Cert, certs[0])
+			info.RenewAt = renewAt(certs[0], lifetime)
+			_, err = LoadPair(s.files)
+		}
+		if err != nil {
+			info.Error = err.Error()
+		}
+		infos = append(infos, info)
+	}
+	return infos, nil
+}
+
+func describe(name, path string, cert *x509.Certificate) Info {
+	return Info{
+		Name: name, Path: path,
+		Subject: cert.Subject.CommonName, Issuer: cert.Issuer.CommonName, Serial: cert.SerialNumber.Text(16),
+		Hosts: hostsOf(cert), NotBefore: cert.NotBefore, NotAfter: cert.NotAfter,
+	}
+}

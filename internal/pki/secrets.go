@@ -1,0 +1,49 @@
+// Package pki makes and checks everything that proves who is who: etcd's CA and
+// certificates, the credential that agents show one another, the seal on the
+// record, and join tokens. All of it follows from one secret that only nodes hold.
+package pki
+
+import (
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+)
+
+const (
+	secretSize = 32
+	redacted   = "[redacted]"
+)
+
+// Secrets is what a node knows and an etcd client does not.
+type Secrets struct {
+	Key []byte `json:"key"`
+	// CAKey is the key, in PEM, of a CA that the user brought.
+	CAKey string `json:"caKey,omitempty"`
+}
+
+// NewSecrets returns the secrets of a new cluster.
+func NewSecrets() Secrets { return Secrets{Key: random(secretSize)} }
+
+// Format keeps the secrets out of whatever fmt prints.
+func (Secrets) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
+
+// LogValue keeps the secrets out of logs.
+func (Secrets) LogValue() slog.Value { return slog.StringValue(redacted) }
+
+// derive returns a key that serves one purpose, and says nothing of the others.
+func (s Secrets) derive(purpose string, salt []byte) ([]byte, error) {
+	if len(s.Key) != secretSize {
+		return nil, errors.New("the cluster's secret is missing or damaged")
+	}
+	return hkdf.Key(sha256.New, s.Key, salt, "quorate "+purpose, secretSize)
+}
+
+func random(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // It never fails.
+	return b
+}
