@@ -4,8 +4,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
 
 GOLANGCI_LINT_VERSION := 2.12.2
-GOLANGCI_LINT ?= $(shell golangci-lint version --short 2>/dev/null | grep -qx '$(GOLANGCI_LINT_VERSION)' \
-	&& echo golangci-lint || echo bin/golangci-lint-$(GOLANGCI_LINT_VERSION))
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),bin/golangci-lint-$(GOLANGCI_LINT_VERSION))
 
 # RUN selects tests or benchmark rows, as a regular expression.
 RUN ?= .
