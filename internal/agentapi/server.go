@@ -82,7 +82,7 @@ func (s *Server) serve(ctx context.Context, l net.Listener, caller func(*http.Re
 			route, known := s.routes[r.URL.Path]
 			switch access := caller(r); {
 			case known && access <= route.access:
-				route.handler.ServeHTTP(w, r)
+				route.handler.ServeHTTP(w, withConnection(r))
 			case known || access == Anyone:
 				http.Error(w, "this needs a node credential", http.StatusForbidden)
 			default:

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -117,10 +119,12 @@ func matching(match func(procfs.ProcStat) bool) []Process {
 	return found
 }
 
-// Listening returns the processes that listen on a TCP port, at any address,
-// and that this process may look into.
-func Listening(port uint16) []Process {
+// Listening returns the processes that listen at HOST:PORT, of those that this
+// process may look into.
+func Listening(ctx context.Context, address string) []Process {
 	const stateListen = 0x0a
+	host, port, _ := net.SplitHostPort(address)             // No port matches nothing.
+	ips, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // A wildcard listener needs none.
 	fs, err := procfs.NewDefaultFS()
 	if err != nil {
 		return nil
@@ -129,7 +133,8 @@ func Listening(port uint16) []Process {
 	v6, _ := fs.NetTCP6()
 	var sockets []string
 	for _, s := range slices.Concat(v4, v6) {
-		if s.St == stateListen && s.LocalPort == uint64(port) {
+		if s.St == stateListen && strconv.FormatUint(s.LocalPort, 10) == port &&
+			(s.LocalAddr.IsUnspecified() || slices.ContainsFunc(ips, s.LocalAddr.Equal)) {
 			sockets = append(sockets, fmt.Sprintf("socket:[%d]", s.Inode))
 		}
 	}
@@ -182,9 +187,31 @@ func (p Process) strings(file string) ([]string, error) {
 }
 
 // ReadFile reads a file as the process sees it.
-func (p Process) ReadFile(path string) ([]byte, error) {
+func (p Process) ReadFile(path string) ([]byte, error) { return os.ReadFile(p.View(path)) }
+
+// View returns a path to what the process sees at the given one.
+func (p Process) View(path string) string {
 	if !filepath.IsAbs(path) {
-		return os.ReadFile(p.path("cwd") + "/" + path)
+		return p.path("cwd") + "/" + path
 	}
-	return os.ReadFile(p.path("root") + path)
+	return p.path("root") + path
+}
+
+// StartTime returns when the process started, to within a second.
+func (p Process) StartTime() (time.Time, error) {
+	s, err := stat(p.PID)
+	if err != nil {
+		return time.Time{}, err
+	}
+	seconds, err := s.StartTime()
+	return time.UnixMilli(int64(seconds * 1000)), err
+}
+
+// Defines reports whether the etcd that the process runs has the named flag. Its
+// help text leaves some out.
+func (p Process) Defines(ctx context.Context, flag string) bool {
+	cmd := exec.CommandContext(ctx, p.Executable(), "--"+flag+"=", "--version")
+	cmd.Env = []string{}
+	out, _ := cmd.CombinedOutput() // The empty value is refused more often than not.
+	return !strings.Contains(string(out), "flag provided but not defined")
 }

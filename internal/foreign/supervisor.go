@@ -85,7 +85,7 @@ func (s Supervisor) String() string {
 
 // Stop ends etcd so that the supervisor does not start it again. It fails, with
 // etcd running again, if an unknown parent turns out to do so.
-func (s Supervisor) Stop(ctx context.Context, etcd Process, peerPort uint16) error {
+func (s Supervisor) Stop(ctx context.Context, etcd Process, listens string) error {
 	switch {
 	case s.Unit != "":
 		if err := s.Unit.block(ctx); err != nil {
@@ -101,7 +101,7 @@ func (s Supervisor) Stop(ctx context.Context, etcd Process, peerPort uint16) err
 		return err
 	}
 	for end := time.Now().Add(respawnWatch); s.Parent != nil && s.Parent.Alive() && time.Now().Before(end); {
-		if s.Parent.respawned(peerPort) {
+		if s.Parent.respawned(ctx, listens) {
 			name, _ := os.ReadFile(s.Parent.path("comm")) // The ID alone will do.
 			return fmt.Errorf("%s (process %d) started etcd again: have it let go of etcd, or start etcd by hand", strings.TrimSpace(string(name)), s.Parent.PID)
 		}
@@ -114,8 +114,8 @@ func (s Supervisor) Stop(ctx context.Context, etcd Process, peerPort uint16) err
 	return nil
 }
 
-func (p Process) respawned(peerPort uint16) bool {
-	return slices.ContainsFunc(Listening(peerPort), func(child Process) bool {
+func (p Process) respawned(ctx context.Context, address string) bool {
+	return slices.ContainsFunc(Listening(ctx, address), func(child Process) bool {
 		s, err := stat(child.PID)
 		return err == nil && s.PPID == p.PID
 	})
