@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -67,18 +68,22 @@ func (a *app) confirm(ctx context.Context, c *consent, plan []string, question s
 		return false, misusef("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead, or --dry-run to look")
 	}
 	_, _ = fmt.Fprintf(a.err, "%s [y/N] ", a.err.paint(bold, question))
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.in).ReadString('\n') // The end of input is a no.
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case <-ctx.Done():
+	line, err := bufio.NewReader(a.input(ctx)).ReadString('\n')
+	if err != nil {
 		a.err.linef("")
-	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return true, nil
-		}
+	} else if word := strings.ToLower(strings.TrimSpace(line)); word == "y" || word == "yes" {
+		return true, nil
 	}
 	return false, errors.New("nothing was changed")
+}
+
+// input returns standard input, whose reads Ctrl-C can end.
+func (a *app) input(ctx context.Context) io.Reader {
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { w.CloseWithError(errors.New("interrupted")) })
+	go func() {
+		_, err := io.Copy(w, a.in)
+		w.CloseWithError(err)
+	}()
+	return r
 }

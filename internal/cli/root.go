@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -27,13 +28,27 @@ type app struct {
 func (a *app) verbs() []section {
 	return []section{
 		{"Start a cluster", []*cobra.Command{
-			// One to a line.
+			a.initCommand(),
+			a.tokenCommand(),
+			a.joinCommand(),
 		}},
 		{"Look at it and use it", []*cobra.Command{
-			// One to a line.
+			a.statusCommand(),
+			a.eventsCommand(),
+			a.waitCommand(),
+			a.specCommand(),
+			a.historyCommand(),
+			a.envCommand(),
+			a.etcdctlCommand(),
 		}},
 		{"Change it", []*cobra.Command{
-			// One to a line.
+			a.applyCommand(),
+			a.rollbackCommand(),
+			a.restartCommand(),
+			a.removeCommand(),
+			a.maintenanceCommand(),
+			a.defragCommand(),
+			a.certsCommand(),
 		}},
 		{"Back up and recover", []*cobra.Command{
 			// One to a line.
@@ -63,8 +78,8 @@ func Root() *cobra.Command { return new(app).root() }
 func (a *app) root() *cobra.Command {
 	// etcdctl's package turns this on for the whole process. Here "quorate rem"
 	// must not remove anything.
-	cobra.EnablePrefixMatching = false
-	cobra.EnableCommandSorting = false
+	cobra.EnablePrefixMatching = false //nolint:reassign // cobra has no other switch.
+	cobra.EnableCommandSorting = false //nolint:reassign // Nor for this.
 	root := &cobra.Command{
 		Use:   "quorate",
 		Short: "Run an etcd cluster for its whole life",
@@ -105,6 +120,9 @@ func (a *app) run(ctx context.Context, args []string) int {
 	}
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, errReported) {
+		return 1
 	}
 	a.err.linef("%s %s", a.err.paint(red, "quorate:"), cleanLines(err.Error()))
 	if began && !errors.As(err, new(misuseError)) {
@@ -157,6 +175,9 @@ func needVerb(cmd *cobra.Command, args []string) error {
 	return misusef("unknown command %q", args[0])
 }
 
+// errReported is a failure that has been printed already.
+var errReported = errors.New("already reported")
+
 // misuseError is a mistake in the command line itself.
 type misuseError struct{ error }
 
@@ -170,6 +191,8 @@ func needs(names ...string) cobra.PositionalArgs {
 			return misusef("'%s' needs %s", cmd.CommandPath(), names[len(args)])
 		case len(args) > len(names):
 			return misusef("unexpected argument %q", args[len(names)])
+		case slices.Contains(args, ""):
+			return misusef("'%s' needs %s, not an empty argument", cmd.CommandPath(), names[slices.Index(args, "")])
 		}
 		return nil
 	}

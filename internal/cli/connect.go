@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"time"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/store"
+)
+
+const (
+	// answerTimeout bounds a call that an agent answers from what it knows.
+	answerTimeout = 5 * time.Second
+	// headStart is how long a node of a local cluster has before the next is preferred.
+	headStart = 300 * time.Millisecond
+	// startGrace is how long an agent that was just started may take to listen.
+	startGrace = 3 * time.Second
+	retryPause = 20 * time.Millisecond
+)
+
+// node is an agent that has answered, and what it said of itself.
+type node struct {
+	*agentapi.Client
+	agentapi.Description
+	dir store.Dir
+}
+
+func dial(ctx context.Context, dir store.Dir) (*node, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	n := &node{Client: agentapi.Dial(dir), dir: dir}
+	for {
+		var err error
+		if n.Description, err = agentapi.Describe.Do(ctx, n.Client, agentapi.None{}); err == nil {
+			return n, nil
+		}
+		// An agent takes its lock before it listens.
+		if !errors.Is(err, agentapi.ErrNoAgent) || !store.Locked(dir.AgentLock()) || !pause(ctx, retryPause) {
+			return nil, err
+		}
+	}
+}
+
+// agent connects to the node's agent. In a local cluster that is the first
+// node that answers and belongs to the cluster, so that any may be killed,
+// frozen or removed.
+func (a *app) agent(ctx context.Context) (*node, error) {
+	type answer struct {
+		node *node
+		err  error
+	}
+	dirs := a.dirs()
+	answers := make(chan answer, len(dirs))
+	var idle *node
+	var failure error
+	for asked, answered := 0, 0; answered < len(dirs); {
+		var next <-chan time.Time
+		if asked < len(dirs) {
+			go func(dir store.Dir) {
+				n, err := dial(ctx, dir)
+				answers <- answer{n, err}
+			}(dirs[asked])
+			asked, next = asked+1, time.After(headStart)
+		}
+		select {
+		case <-next:
+		case got := <-answers:
+			if answered++; got.err == nil && got.node.Record != nil {
+				return got.node, nil
+			}
+			idle, failure = cmp.Or(idle, got.node), cmp.Or(failure, got.err)
+		}
+	}
+	if idle != nil {
+		return idle, nil
+	}
+	return nil, failure
+}
+
+// agentWithin is agent for a command that may follow hard on the agent's start.
+func (a *app) agentWithin(ctx context.Context, grace time.Duration) (*node, error) {
+	for began := time.Now(); ; {
+		n, err := a.agent(ctx)
+		if !agentapi.Unavailable(err) || time.Since(began) > grace || !pause(ctx, retryPause) {
+			return n, err
+		}
+	}
+}
+
+// member is agent for a command that needs a cluster.
+func (a *app) member(ctx context.Context) (*node, error) {
+	n, err := a.agent(ctx)
+	if err == nil && n.Record == nil {
+		return nil, noCluster(n.dir)
+	}
+	return n, err
+}
+
+func noCluster(dir store.Dir) error {
+	return fmt.Errorf("the node in %s belongs to no cluster; found one with `quorate init`, or enter one with `quorate join`", dir)
+}
+
+// person says who runs this command, for the events.
+func (n *node) person() string {
+	name := os.Getenv("SUDO_USER")
+	if u, err := user.Current(); name == "" && err == nil {
+		name = u.Username
+	}
+	return fmt.Sprintf("%.32s on %s", cmp.Or(clean(name), "a person"), n.Report.Name)
+}
+
+// pause waits, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+)
+
+// access is what a client needs to reach etcd.
+type access struct {
+	Endpoints []string `json:"endpoints"`
+	CACert    string   `json:"cacert"`
+	Cert      string   `json:"cert"`
+	Key       string   `json:"key"`
+}
+
+// setting is one of etcdctl's flags.
+type setting struct{ flag, value string }
+
+func (s setting) variable() string { return "ETCDCTL_" + strings.ToUpper(s.flag) }
+
+func (c access) settings() []setting {
+	return []setting{{"endpoints", strings.Join(c.Endpoints, ",")}, {"cacert", c.CACert}, {"cert", c.Cert}, {"key", c.Key}}
+}
+
+func (a *app) envCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "env",
+		Short: "Print the variables that point etcdctl at the cluster",
+		Long: `Print a shell command that exports the voters' endpoints and this node's client
+certificate. For a client on another machine, see certs issue.`,
+		Example: `  eval "$(quorate env)"
+  etcdctl put greeting hello`,
+		Args: needs(),
+	}
+	output := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := a.access(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if *output == asJSON {
+			return a.out.json(c)
+		}
+		line := "export"
+		for _, s := range c.settings() {
+			line += " " + s.variable() + "=" + shellQuote(s.value)
+		}
+		a.out.linef("%s", line)
+		return nil
+	}
+	return cmd
+}
+
+// access asks the agent, or else the disk: etcd outlives its agent.
+func (a *app) access(ctx context.Context) (access, error) {
+	var d agentapi.Description
+	if n, err := a.member(ctx); err == nil {
+		d = n.Description
+	} else {
+		return access{}, err
+	}
+	c := access{CACert: d.TLS.CA, Cert: d.TLS.Client.Cert, Key: d.TLS.Client.Key}
+	for _, n := range d.Record.Nodes {
+		if n.Votes() {
+			c.Endpoints = append(c.Endpoints, n.Address.ClientURL())
+		}
+	}
+	return c, nil
+}

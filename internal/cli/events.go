@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/store"
+)
+
+func (a *app) eventsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "events",
+		Short: "List who did what, and why",
+		Long: `List the events of every node that answers, oldest first. With no agent, list
+those on this node's disk, and exit 1.`,
+		Example: `  quorate events --since 1h
+  quorate events -o json`,
+		Args:       needs(),
+		SuggestFor: []string{"log", "logs"},
+	}
+	var since time.Duration
+	cmd.Flags().Var((*span)(&since), "since", "list only the events of this last stretch of time")
+	output := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var events []cluster.Event
+		n, err := a.agent(cmd.Context())
+		if err == nil {
+			events, err = agentapi.Events.Do(cmd.Context(), n.Client, agentapi.None{})
+		}
+		if err != nil {
+			// The agent's silence is the error to report, whatever the disk says.
+			if events, _ = store.ReadJournal(a.dir()); len(events) == 0 {
+				return err
+			}
+		}
+		events = slices.DeleteFunc(events, func(e cluster.Event) bool { return since > 0 && time.Since(e.Time) > since })
+		if *output == asJSON {
+			return cmp.Or(a.out.json(append([]cluster.Event{}, events...)), err)
+		}
+		printEvents(a.out, events)
+		return err
+	}
+	return cmd
+}
+
+func printEvents(s *stream, events []cluster.Event) {
+	rows := [][]cell{cells("TIME", "BY", "EVENT", "NODE", "MESSAGE")}
+	for _, e := range events {
+		row := cells(timestamp(e.Time), e.By, e.Kind, cmp.Or(e.Node, "-"), e.Message)
+		if e.Warning {
+			row[2].ink, row[4].text = yellow, "warning: "+e.Message
+		}
+		rows = append(rows, row)
+	}
+	s.table(rows)
+}

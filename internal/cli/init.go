@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Found a cluster on this node",
+		Long: `Found a cluster with this node as its first member, and return once etcd serves.
+The node's agent must be running. Other nodes enter with token and join.`,
+		Example: `  quorate init
+  quorate init -f etcd.yaml --ca-cert ca.crt --ca-key ca.key`,
+		Args: needs(),
+	}
+	var req agentapi.InitRequest
+	file := fileFlag(cmd)
+	cmd.Flags().BoolVar(&req.Bootstrap, "bootstrap", false, "this member leaves once enough others are healthy (spec.voters, else 3)")
+	caCert := cmd.Flags().String("ca-cert", "", "your own CA's certificate `file`, in place of a new CA")
+	caKey := cmd.Flags().String("ca-key", "", "that CA's key `file`")
+	cmd.MarkFlagsRequiredTogether("ca-cert", "ca-key")
+	p := waitFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if cmd.Flags().Changed("file") {
+			if req.Spec, err = a.readSpec(cmd.Context(), *file); err != nil {
+				return err
+			}
+		}
+		if cmd.Flags().Changed("ca-cert") {
+			if req.CACert, err = readPEM(*caCert); err != nil {
+				return err
+			}
+			if req.CAKey, err = readPEM(*caKey); err != nil {
+				return err
+			}
+		}
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		n, err := a.agentWithin(ctx, startGrace)
+		if err != nil {
+			return err
+		}
+		receipt, err := agentapi.Init.Do(ctx, n.Client, req)
+		if err != nil {
+			return err
+		}
+		return a.finish(ctx, n, p, receipt)
+	}
+	return cmd
+}
+
+func readPEM(path string) ([]byte, error) {
+	const limit = 1 << 20
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err == nil && (len(data) == 0 || len(data) > limit) {
+		return nil, fmt.Errorf("%s is empty or over 1 MiB, so it is no certificate or key", path)
+	}
+	return data, err
+}

@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+)
+
+func (a *app) joinCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "join TOKEN",
+		Short: "Join this node to a cluster",
+		Long: `Join this node to the cluster that made the token. It becomes a learner and then
+a voter, or a spare if the cluster has all the voters that it wants. The node's
+agent must be running. With - for TOKEN, the token is read from standard input,
+which keeps it out of the process list.`,
+		Example: `  quorate join "$(ssh db1 quorate token)"
+  quorate join - < token.txt`,
+		Args: needs("a TOKEN, which `quorate token` prints on a node of the cluster"),
+	}
+	p := waitFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		token := args[0]
+		if token == "-" {
+			data, err := io.ReadAll(io.LimitReader(a.input(cmd.Context()), 64<<10))
+			if err != nil {
+				return err
+			}
+			token = string(data)
+		}
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		n, err := a.agentWithin(ctx, startGrace)
+		if err != nil {
+			return err
+		}
+		receipt, err := agentapi.Join.Do(ctx, n.Client, strings.Trim(token, "\ufeff \t\r\n"))
+		if err != nil {
+			return err
+		}
+		return a.finish(ctx, n, p, receipt)
+	}
+	return cmd
+}

@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+)
+
+var healthInk = map[v1alpha1.Health]ink{
+	v1alpha1.Healthy: green, v1alpha1.Unhealthy: red, v1alpha1.Starting: yellow, v1alpha1.Unknown: yellow,
+}
+
+// printStatus ends with what happens next, since the last line is read first.
+func printStatus(s *stream, status *v1alpha1.Status) {
+	if status.ClusterID != "" {
+		s.sayf("Cluster %s, epoch %d, revision %d", status.ClusterID, status.Epoch, status.Revision)
+		s.linef("")
+	}
+	if len(status.Members) > 0 {
+		printMembers(s, status.Members)
+		s.linef("")
+	}
+	var rows [][]cell
+	for _, c := range status.Conditions {
+		rows = append(rows, []cell{{text: c.Type}, {string(c.Status), conditionInk(c)}, {text: c.Message}})
+	}
+	if len(rows) > 0 {
+		s.table(rows)
+		s.linef("")
+	}
+	note := func(c ink, label, format string, args ...any) {
+		s.linef("%s %s", s.paint(c, label+":"), clean(fmt.Sprintf(format, args...)))
+	}
+	for _, m := range status.Members {
+		if m.Message != "" {
+			note(healthInk[m.Health], m.Name, "%s", m.Message)
+		}
+	}
+	if f := status.FailedRevision; f != nil {
+		note(red, "Rolled back", "revision %d failed on %s: %s", f.Revision, f.Node, f.Cause)
+	}
+	if step := status.Step; step != nil {
+		took := max(status.ObservedAt.Sub(step.Since.Time), 0).Round(time.Second)
+		note(bold, "Step", "%s, for %s: %s", strings.TrimSpace(step.Kind+" "+step.Node), took, step.Reason)
+	}
+	note(bold, "Next", "%s", status.Next)
+}
+
+func printMembers(s *stream, members []v1alpha1.MemberStatus) {
+	rows := [][]cell{cells("NAME", "ROLE", "HEALTH", "LEADER", "VERSION", "REV", "DB SIZE", "LAG", "ADDRESS", "ID")}
+	for _, m := range members {
+		role, leader, revision, size, lag := string(m.Role), "", "-", "-", "-"
+		if m.Bootstrap {
+			role += " (bootstrap)"
+		}
+		if m.Leader {
+			leader = "leader"
+		}
+		if m.Revision != 0 {
+			revision = fmt.Sprint(m.Revision)
+			if m.TargetRevision != 0 && m.TargetRevision != m.Revision {
+				revision += fmt.Sprintf("->%d", m.TargetRevision)
+			}
+		}
+		if m.DBSize > 0 {
+			size, lag = humanize.IBytes(uint64(m.DBSize)), fmt.Sprint(m.Lag)
+		}
+		row := cells(m.Name, role, string(m.Health), cmp.Or(leader, "-"), cmp.Or(m.Version, "-"), revision, size, lag,
+			strings.TrimPrefix(m.ClientURL, "https://"), cmp.Or(m.ID, "-"))
+		row[2].ink = healthInk[m.Health]
+		rows = append(rows, row)
+	}
+	s.table(rows)
+}
+
+func conditionInk(c metav1.Condition) ink {
+	holds := c.Status == metav1.ConditionTrue
+	switch {
+	case c.Status == metav1.ConditionUnknown:
+		return yellow
+	case c.Type == v1alpha1.Available && !holds, c.Type == v1alpha1.Degraded && holds:
+		return red
+	case c.Type == v1alpha1.Progressing && holds, c.Type == v1alpha1.Upgradeable && !holds:
+		return yellow
+	}
+	return green
+}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/plan"
+)
+
+func (a *app) waitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until the cluster is well and at rest",
+		Long:  "Block until the cluster is Available, not Progressing and not Degraded.",
+		Example: `  quorate wait
+  quorate wait --voters 3 --timeout 2m`,
+		Args: needs(),
+	}
+	voters := cmd.Flags().Int64("voters", 0, "also wait for `N` voters")
+	p := timeoutFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("voters") && (*voters < 1 || *voters > v1alpha1.MaxVoters) {
+			return misusef("--voters must be from 1 to %d, not %d", v1alpha1.MaxVoters, *voters)
+		}
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		// A mistyped --dir should not cost the whole of the default timeout.
+		grace := 10 * time.Second
+		if cmd.Flags().Changed("timeout") {
+			grace = max(grace, p.timeout)
+		}
+		n, err := a.agentWithin(ctx, grace)
+		if err != nil {
+			return err
+		}
+		result, err := a.follow(ctx, n, plan.Goal{Kind: plan.Settled, Number: *voters}, "")
+		if err != nil {
+			return err
+		}
+		a.out.sayf("%s", result)
+		return nil
+	}
+	return cmd
+}
