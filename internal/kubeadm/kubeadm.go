@@ -29,6 +29,12 @@ const (
 	Agent             = "quorate-agent"
 )
 
+// The annotations in which kubeadm says where a pod serves.
+const (
+	EtcdClientURLs    = "kubeadm.kubernetes.io/etcd.advertise-client-urls"
+	APIServerEndpoint = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
+)
+
 // DefaultDataDir is where kubeadm keeps etcd's data unless told otherwise.
 const DefaultDataDir = "/var/lib/etcd"
 

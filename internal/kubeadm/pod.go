@@ -52,13 +52,21 @@ func HostPath(pod *corev1.Pod, inside string) (onHost string, found bool) {
 			continue
 		}
 		onHost, found, longest = "", false, len(mount)
-		for _, v := range pod.Spec.Volumes {
-			if v.Name == m.Name && v.HostPath != nil {
-				onHost, found = path.Join(v.HostPath.Path, m.SubPath, rest), true
-			}
+		if dir, ok := Volume(pod, m.Name); ok {
+			onHost, found = path.Join(dir, m.SubPath, rest), true
 		}
 	}
 	return onHost, found
+}
+
+// Volume returns the host directory behind the named volume.
+func Volume(pod *corev1.Pod, name string) (dir string, found bool) {
+	for _, v := range pod.Spec.Volumes {
+		if v.Name == name && v.HostPath != nil {
+			return v.HostPath.Path, true
+		}
+	}
+	return "", false
 }
 
 // Mount makes a directory of the host appear at the same path in the pod's

@@ -29,8 +29,9 @@ func access() []runtime.Object {
 
 		&rbacv1.ClusterRole{TypeMeta: kind("ClusterRole"), ObjectMeta: named(""), Rules: []rbacv1.PolicyRule{
 			rule(v1alpha1.GroupVersion.Group, "etcds", "get list watch"),
-			rule(v1alpha1.GroupVersion.Group, "etcds etcds/status", "update", v1alpha1.Name),
-			rule("", "nodes", "list watch"),
+			rule(v1alpha1.GroupVersion.Group, "etcds", "patch", v1alpha1.Name),
+			rule(v1alpha1.GroupVersion.Group, "etcds/status", "update", v1alpha1.Name),
+			rule("", "nodes", "get list watch"),
 		}},
 		&rbacv1.ClusterRoleBinding{TypeMeta: kind("ClusterRoleBinding"), ObjectMeta: named(""), Subjects: account, RoleRef: ref("ClusterRole")},
 

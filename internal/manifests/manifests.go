@@ -22,6 +22,10 @@ const (
 	Namespace = "quorate-system"
 	// Operator names the DaemonSet, its account, its roles and its Lease.
 	Operator = "quorate-operator"
+	// MetricsService lists the agents' metrics.
+	MetricsService = "quorate-metrics"
+	// DefaultImage is the name that `make image` gives the image.
+	DefaultImage = "localhost/quorate:dev"
 	// StateDir is quorate's directory on every node.
 	StateDir = "/var/lib/quorate"
 	// ControlPlaneLabel marks the Nodes on which the operator runs.
@@ -120,8 +124,8 @@ func daemonSet(image string) *appsv1.DaemonSet {
 			Name:            "operator",
 			Image:           image,
 			ImagePullPolicy: corev1.PullIfNotPresent,
-			Command:         []string{"quorate", "operator", "--node=$(NODE)", "--node-ip=$(NODE_IP)", "--pod=$(POD)"},
-			Env:             []corev1.EnvVar{field("NODE", "spec.nodeName"), field("NODE_IP", "status.hostIP"), field("POD", "metadata.name")},
+			Command:         []string{"quorate", "operator", "--node=$(NODE)", "--pod=$(POD)"},
+			Env:             []corev1.EnvVar{field("NODE", "spec.nodeName"), field("POD", "metadata.name")},
 			Resources:       Requests("10m", "40Mi"),
 			SecurityContext: security,
 
