@@ -1,0 +1,33 @@
+package cluster
+
+// DataKind is what an etcd data directory holds.
+type DataKind string
+
+// The kinds of data.
+const (
+	// NoData is an absent or empty directory, or what a failed first start leaves.
+	NoData DataKind = ""
+	// LogData is a raft log that can be read.
+	LogData DataKind = "log"
+	// UnreadableData is a damaged log, or a database without one.
+	UnreadableData DataKind = "unreadable"
+	// InaccessibleData could not be looked at, which proves nothing about it.
+	InaccessibleData DataKind = "inaccessible"
+)
+
+// Data describes an etcd data directory.
+type Data struct {
+	Kind DataKind `json:"kind,omitempty"`
+	// Problem says why the data is unreadable or inaccessible.
+	Problem string `json:"problem,omitempty"`
+
+	// Cluster and Member say whose log it is.
+	Cluster ID       `json:"cluster,omitempty"`
+	Member  MemberID `json:"member,omitempty"`
+	// Term and Commit are raft's saved state. Commit lags what was acknowledged.
+	Term   uint64 `json:"term,omitempty"`
+	Commit uint64 `json:"commit,omitempty"`
+	// LastTerm and LastIndex are those of the log's last entry.
+	LastTerm  uint64 `json:"lastTerm,omitempty"`
+	LastIndex uint64 `json:"lastIndex,omitempty"`
+}

@@ -1,0 +1,156 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/etcd/etcdlog"
+	"quorate.dev/quorate/internal/gate"
+)
+
+// tryStart asks the gate, and does as it says. No etcd runs.
+func (k *keeper) tryStart(ctx context.Context) {
+	k.retry.Stop()
+	active := k.orders.Stop == "" && (k.orders.Member != 0 || k.orders.Found != "")
+	if active && datadir.InUse(k.orders.DataDir) {
+		k.vouched = nil
+		k.acknowledge()
+		k.wait(cluster.KeeperWaiting, "another etcd is using "+k.orders.DataDir, pulse/4)
+		return
+	}
+	in := k.gather(ctx)
+	// Asking takes time, in which an order to stop may have come.
+	if k.readOrders(); ctx.Err() != nil || !sameMember(in.Orders, k.orders) {
+		k.retry.Reset(0)
+		return
+	}
+	in.Orders = k.orders
+	verdict := gate.Decide(in)
+
+	k.acknowledge()
+	k.setLost(verdict.Lost, verdict.Reason)
+	switch verdict.Action {
+	case gate.Idle:
+		k.enter(cluster.KeeperIdle, verdict.Reason)
+	case gate.Wait:
+		k.wait(cluster.KeeperWaiting, verdict.Reason, pulse)
+	case gate.Refuse:
+		k.wait(cluster.KeeperRefused, verdict.Reason, pulse)
+	case gate.Archive:
+		k.archive(ctx, verdict)
+	case gate.Start, gate.Found, gate.Join:
+		k.start(ctx, verdict, in.Data)
+	}
+}
+
+// gather collects what the gate needs to know.
+func (k *keeper) gather(ctx context.Context) gate.Input {
+	in := gate.Input{
+		Orders: k.orders, Founding: k.memory.founding(k.orders),
+		Failures: k.history.failures, Overrun: k.history.overrun,
+	}
+	switch {
+	case k.orders.Stop != "":
+	case k.vouched != nil:
+		in.Data = *k.vouched
+	default:
+		in.Data = datadir.Inspect(k.orders.DataDir)
+		if k.orders.Member != 0 {
+			k.publish()
+			in.List, in.Reports = k.peers.survey(ctx, k.orders, in.OwnLog())
+		}
+	}
+	k.vouched = nil
+	return in
+}
+
+// wait tries again soon, and ever less often, down to once in limit.
+func (k *keeper) wait(state cluster.KeeperState, reason string, limit time.Duration) {
+	k.enter(state, reason)
+	k.retry.Reset(backoff(5*time.Millisecond, k.waits, limit))
+	k.waits++
+}
+
+func backoff(first time.Duration, tries int, limit time.Duration) time.Duration {
+	return min(first<<min(tries, 16), limit)
+}
+
+func (k *keeper) setLost(lost bool, reason string) {
+	if lost && !k.status.Lost {
+		k.record("DataLost", true, fmt.Sprintf("member %s has lost its data: %s", k.orders.Member, reason))
+	}
+	k.status.Lost = lost
+}
+
+func (k *keeper) archive(ctx context.Context, verdict gate.Verdict) {
+	where, err := datadir.Archive(k.orders.DataDir, verdict.Label)
+	if err != nil {
+		k.wait(cluster.KeeperWaiting, "cannot archive the old data: "+err.Error(), pulse)
+		return
+	}
+	if where != "" {
+		k.record("DataArchived", false, fmt.Sprintf("moved the data to %s, because %s", where, verdict.Reason))
+	}
+	k.history = history{}
+	k.tryStart(ctx)
+}
+
+// start starts etcd, once its ports are free.
+func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.Data) {
+	o, program := k.orders, k.memory.program(k.orders)
+	ordered := change{o.Run, program.Revision}
+	listeners, err := listenersFor(ctx, o, program.Flags)
+	if err == nil {
+		err = listenersFree(listeners)
+	}
+	if err == nil {
+		err = k.prepare(verdict)
+	}
+	if err != nil {
+		if verdict.Action == gate.Start && k.waits < 10 {
+			k.vouched = &data // For the second or so in which a port usually comes free.
+		}
+		k.wait(cluster.KeeperWaiting, err.Error(), pulse/4)
+		if k.memory.onTrial(o, ordered) && o.Patience > 0 && time.Since(k.status.Since) >= o.Patience {
+			k.revert(ordered, err.Error())
+		}
+		return
+	}
+
+	k.waits = 0
+	k.status.Run, k.status.Revision, k.status.Name, k.status.Address = o.Run, program.Revision, o.Name, o.Address
+	p, err := spawn(k.Dir.Keeper(), program.Path, arguments(o, program.Flags, listeners, verdict), k.output.file)
+	if err != nil {
+		k.died(ordered, etcdlog.Death{Cause: err.Error()}, true)
+		return
+	}
+	k.etcd = &life{
+		process: p, change: ordered, dataDir: o.DataDir, found: o.Found, data: data,
+		health: healthURL(listeners, o.Address), vitals: make(chan vitals),
+	}
+	if o.Member != 0 {
+		k.etcd.data.Cluster, k.etcd.data.Member = o.Cluster, o.Member
+	}
+	go monitor(p, k.etcd.health, k.etcd.vitals)
+	k.status.EtcdPID = p.pid()
+	k.enter(cluster.KeeperStarting, "")
+}
+
+// prepare does what must be on disk before etcd starts.
+func (k *keeper) prepare(verdict gate.Verdict) error {
+	if verdict.Action != gate.Start {
+		if err := datadir.Sweep(k.orders.DataDir); err != nil {
+			return err
+		}
+	}
+	if verdict.Action == gate.Found {
+		k.memory.Token, k.memory.Founding = k.orders.Found, gate.Begun
+		if err := k.remember(); err != nil {
+			return err
+		}
+	}
+	return k.output.begin()
+}
