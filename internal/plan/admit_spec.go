@@ -1,0 +1,66 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/cluster"
+)
+
+func runs(r *cluster.Revision, config v1alpha1.EtcdConfig, version cluster.Version) bool {
+	return r.Version == version && equality.Semantic.DeepEqual(r.Config, config)
+}
+
+func (a *admission) apply(req Apply) error {
+	config := req.Spec.Etcd
+	sameEtcd := runs(a.v.target(), config, req.Version)
+	a.goal = Goal{Kind: Applied, Number: a.Target}
+	if sameEtcd && equality.Semantic.DeepEqual(a.Spec, req.Spec) {
+		return a.already("the spec is unchanged")
+	}
+	a.Spec = req.Spec
+	a.note("SpecApplied", nil, "%s applied a new spec", a.by)
+	if sameEtcd {
+		return nil
+	}
+	for _, r := range slices.Backward(a.Revisions) {
+		if !runs(&r, config, req.Version) {
+			continue
+		}
+		if r.Failed != nil && !req.Retry {
+			return fmt.Errorf("this is revision %d again, which failed on %s: %s (if the cause is gone, apply with --retry)", r.Number, r.Failed.Node, r.Failed.Cause)
+		}
+		break
+	}
+	return a.revise(config, req.Version, a.by+" applied it")
+}
+
+func (a *admission) rollback(to int64) error {
+	r, err := RollbackTarget(a.v.rec, to)
+	if err != nil {
+		return err
+	}
+	if runs(a.v.target(), r.Config, r.Version) {
+		a.goal = Goal{Kind: Applied, Number: a.Target}
+		return a.already("revision %d, the target, is the same as revision %d", a.Target, r.Number)
+	}
+	return a.revise(r.Config, r.Version, fmt.Sprintf("%s rolled back to revision %d", a.by, r.Number))
+}
+
+func (a *admission) revise(config v1alpha1.EtcdConfig, version cluster.Version, reason string) error {
+	if err := a.v.checkVersion(version); err != nil {
+		return err
+	}
+	for _, n := range a.v.members() {
+		if s := a.v.etcd(n); s != nil && s.DBSizeInUse > config.QuotaBytes() && config.QuotaBytes() < a.v.quota(n) {
+			return fmt.Errorf("a quota of %s is less than the %s of data on %s, and would stop all writes", size(config.QuotaBytes()), size(s.DBSizeInUse), n.Name)
+		}
+	}
+	a.addRevision(config, version, reason)
+	a.goal = Goal{Kind: Applied, Number: a.Target}
+	a.disrupts()
+	return nil
+}

@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// The rules in this file come before any step: they ask whether the record and
+// the observation can be acted on at all.
+
+// coordinatorPatience outlasts the restart of an agent, since moving
+// leadership costs clients a write or two.
+const coordinatorPatience = 4 * time.Second
+
+func (v *view) fenced() *Decision {
+	for _, n := range v.nodes(func(n *cluster.Node) bool { return v.agent(n) != nil && v.agent(n).Fence != "" }) {
+		return wait("%s is fenced: %s", n.Name, v.agent(n).Fence)
+	}
+	return nil
+}
+
+func (v *view) noQuorum() *Decision {
+	if v.quorum() && v.leader != nil {
+		return nil
+	}
+	for _, n := range v.members() {
+		k, a := v.keeper(n), v.agent(n)
+		if k != nil && k.State == cluster.KeeperRunning && k.Address != a.Address && v.unhealthy(n) {
+			return actOn(n, Action{Kind: Relaunch}, "restart %s, which listens on an address that it no longer has", n.Name)
+		}
+	}
+	down := filter(v.voters(), func(n *cluster.Node) bool { return v.etcd(n) == nil })
+	for _, n := range down {
+		if k := v.keeper(n); k != nil && k.State == cluster.KeeperRefused {
+			return stuck("no quorum, and %s cannot start: %s", n.Name, k.Reason)
+		}
+	}
+	lost := len(v.voters())-len(down) < cluster.Quorum(len(v.voters()))
+	switch {
+	case !lost && v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter:
+		return wait("waiting for etcd to elect a leader")
+	case !lost:
+		return stuck("no quorum: the voters answer but have no leader; check the network between their peer ports")
+	case !slices.ContainsFunc(down, v.unhealthy):
+		return wait("waiting for %s, without which there is no quorum", names(down))
+	}
+	return stuck("no quorum: bring back %s; if that cannot be done, run `quorate recover`", names(prefer(down, v.unhealthy)))
+}
+
+func (v *view) quorum() bool { return v.obs.List != nil && v.obs.List.Cluster == v.rec.Epoch.Cluster }
+
+// silentCoordinator moves leadership to a member whose agent runs. If any
+// voter still hears the coordinator, the fault is on the way to it, and moving
+// leadership would only have it moved back.
+func (v *view) silentCoordinator() *Decision {
+	if v.agent(v.leader) != nil {
+		return nil
+	}
+	heard := slices.ContainsFunc(v.voters(), func(n *cluster.Node) bool {
+		return v.agent(n) != nil && v.agent(n).Hears == v.leader.ID
+	})
+	to := v.successor(v.leader)
+	patient := !v.leader.Agentless && v.since(v.sighting(v.leader).AgentSilence.Since) < coordinatorPatience
+	if heard || patient || to == nil {
+		return remark("the agent on %s, which coordinates, does not answer", v.leader.Name)
+	}
+	d := v.act(Action{Kind: MoveLeader, Member: to.Member}, "move leadership from %s to %s: the agent on %[1]s does not answer", v.leader.Name, to.Name)
+	d.By = to.ID
+	return d
+}
+
+// Witnesses returns the nodes of which a majority must hold a record before
+// anything follows from it: the voters that have an agent and are staying.
+func Witnesses(rec *cluster.Record, obs *cluster.Observation) []*cluster.Node {
+	return newView(rec, obs).witnesses()
+}
+
+func (v *view) witnesses() []*cluster.Node {
+	return filter(v.tended(), func(n *cluster.Node) bool {
+		return !n.Learner && (!v.quorum() || v.obs.List.ByID(n.Member) != nil)
+	})
+}
+
+func (v *view) unsettledRecord() *Decision {
+	position := v.rec.Position()
+	for _, n := range v.nodes(func(n *cluster.Node) bool { return v.agent(n) != nil && v.agent(n).Record.Compare(position) > 0 }) {
+		return wait("catching up with the record on %s", n.Name)
+	}
+	witnesses := v.witnesses()
+	if len(witnesses) == 0 {
+		return nil
+	}
+	need := cluster.Quorum(len(witnesses))
+	silent := filter(witnesses, func(n *cluster.Node) bool { return v.agent(n) == nil })
+	behind := filter(witnesses, func(n *cluster.Node) bool { return v.agent(n) == nil || v.agent(n).Record != position })
+	switch {
+	case len(witnesses)-len(silent) < need:
+		return remark("nothing can change until a majority of the voters' agents answer; start the agent on %s", names(silent))
+	case len(witnesses)-len(behind) < need:
+		return wait("waiting for the record to reach %s", names(behind))
+	}
+	return nil
+}
+
+// idle says why there is nothing to do.
+func (v *view) idle() *Decision {
+	switch {
+	case v.diverged():
+		return v.noMajorityHash()
+	case v.rec.Spec.Paused:
+		return remark("nothing to do; the spec is paused")
+	case v.rec.Trust.Phase == cluster.Switched:
+		return remark("nothing to do; once every client has the new CA, run `quorate certs rotate --ca --finish`")
+	case v.short() > 0 && len(v.spares()) == 0:
+		return remark("nothing to do until more nodes join (%d of %d voters); `quorate token` prints a token", len(v.seated()), v.wanted())
+	}
+	return remark("nothing to do")
+}

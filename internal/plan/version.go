@@ -1,0 +1,143 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// leastPatch returns the oldest release of a series from which etcd's upgrade
+// guides allow the next series; earlier ones have membership bugs.
+func leastPatch(series cluster.Version) cluster.Version {
+	series.Patch = map[int]int{5: 26, 6: 11}[series.Minor]
+	return series
+}
+
+// versions returns the etcd that each member runs, or last ran.
+func (v *view) versions() []cluster.Version {
+	var versions []cluster.Version
+	for _, n := range v.members() {
+		if version := v.version(n); !version.IsZero() {
+			versions = append(versions, version)
+		}
+	}
+	return versions
+}
+
+func (v *view) version(n *cluster.Node) cluster.Version {
+	if s := v.etcd(n); s != nil {
+		return s.Version
+	}
+	if r := v.rec.Revision(n.Revision); r != nil && n.Member != 0 {
+		return r.Version
+	}
+	return cluster.Version{}
+}
+
+// checkVersion returns an error unless every member can go straight to an etcd.
+func (v *view) checkVersion(to cluster.Version) error {
+	versions := v.versions()
+	if v.rec.Step != nil && v.rec.Step.Kind == cluster.StepRestart {
+		versions = append(versions, v.target().Version)
+	}
+	for _, from := range versions {
+		switch between := (cluster.Version{Major: from.Major, Minor: (from.Minor + to.Minor) / 2}); {
+		case to.Minor-from.Minor > 1:
+			return fmt.Errorf("etcd %s to %s skips a minor version; go to %s or a later %d.%d first", from, to, leastPatch(between), between.Major, between.Minor)
+		case from.Minor-to.Minor > 1:
+			return fmt.Errorf("etcd %s to %s skips a minor version; go to %d.%d first", from, to, between.Major, between.Minor)
+		case to.Minor > from.Minor && from.Compare(leastPatch(from.Series())) < 0:
+			return fmt.Errorf("etcd %s has membership bugs that an upgrade to %s would expose; go to %s or a later %d.%d first",
+				from, to, leastPatch(from.Series()), from.Major, from.Minor)
+		}
+	}
+	return nil
+}
+
+// saveFirst takes a snapshot before the first member changes version or is taken over.
+func (v *view) saveFirst() *Decision {
+	target := v.target()
+	adopting := v.good() == target && slices.ContainsFunc(v.tended(), func(n *cluster.Node) bool { return n.Unmanaged })
+	if target.Complete || v.rec.Saved >= target.Number || !adopting && target.Version == v.good().Version {
+		return nil
+	}
+	reason := fmt.Sprintf("etcd is about to go from %s to %s", v.good().Version, target.Version)
+	if adopting {
+		reason = "quorate is about to take over"
+	}
+	fit := filter(v.tended(), func(n *cluster.Node) bool { return n.Votes() && v.solid(n) && v.agent(n) != nil })
+	if len(fit) == 0 {
+		return wait("waiting for a healthy member to save a snapshot from")
+	}
+	return firstToAct(prefer(fit, not(v.leads)), func(n *cluster.Node) *Decision {
+		if why := v.noRoom(n, v.etcd(n).DBSize); why != "" {
+			return stuck("a snapshot comes first, but %s", why)
+		}
+		if v.resting(n) > 0 {
+			return wait("a snapshot comes first, and %s tries again in %s: %s", n.Name, rounded(v.resting(n)), n.Setback.Cause)
+		}
+		return v.edit().begin(cluster.Step{Kind: cluster.StepSnapshot, Revision: target.Number, Reason: reason}, n).write()
+	})
+}
+
+func (v *view) carryOnSnapshot(n *cluster.Node) *Decision {
+	step, a := v.rec.Step, v.agent(n)
+	e := v.edit().finish(n, cluster.StepSnapshot)
+	switch {
+	case a == nil:
+		return v.waitOrPutOff(n, "its agent does not answer")
+	case a.Task.Step != step.Number:
+		return actOn(n, Action{Kind: Snapshot}, "%s", v.describe(step))
+	case !a.Task.Done:
+		return wait("%s is saving a snapshot", n.Name).yielding(v.overdue(RestartPatience))
+	case a.Task.Error != "":
+		return e.setBack(n, a.Task.Error).warn("SnapshotFailed", n, "%s could not save a snapshot: %s", n.Name, a.Task.Error).write()
+	}
+	e.Saved = step.Revision
+	return e.note("SnapshotSaved", n, "%s saved a snapshot in its state directory, before revision %d", n.Name, step.Revision).write()
+}
+
+// upgraded reports whether etcd has moved, or is about to move, its data beyond
+// what a revision can open. It does so once every member runs a newer series.
+func (v *view) upgraded(r *cluster.Revision) bool {
+	series := r.Version.Series()
+	for _, n := range v.members() {
+		if s := v.etcd(n); s != nil && s.StorageVersion.Series().Compare(series) > 0 {
+			return true
+		}
+	}
+	older := slices.ContainsFunc(v.versions(), func(w cluster.Version) bool { return w.Series().Compare(series) <= 0 })
+	return !older && v.etcd(v.leader).DowngradeTo.Series() != series
+}
+
+func (v *view) needsDowngrade() bool { return v.upgraded(v.target()) }
+
+func (v *view) downgradeFirst() *Decision {
+	if to := v.etcd(v.leader).DowngradeTo; !to.IsZero() && to.Series().Compare(v.target().Version.Series()) < 0 {
+		return v.act(Action{Kind: CancelDowngrade}, "cancel etcd's downgrade to %d.%d", to.Major, to.Minor)
+	}
+	if !v.needsDowngrade() {
+		return nil
+	}
+	if shaky := filter(v.members(), not(v.following)); len(shaky) > 0 {
+		return wait("a downgrade needs every member: %s", v.blame(shaky))
+	}
+	reason := fmt.Sprintf("revision %d runs etcd %s", v.rec.Target, v.target().Version)
+	return v.edit().begin(cluster.Step{Kind: cluster.StepDowngrade, Revision: v.rec.Target, Reason: reason}, nil).write()
+}
+
+func (v *view) carryOnDowngrade() *Decision {
+	series := v.target().Version.Series()
+	switch {
+	case v.rec.Step.Revision != v.rec.Target:
+		return v.putOff("revision %d is no longer the target", v.rec.Step.Revision)
+	case !v.needsDowngrade():
+		e := v.edit()
+		e.Step = nil
+		return e.note("DowngradePrepared", nil, "every member's data can be opened by etcd %d.%d", series.Major, series.Minor).write()
+	case v.etcd(v.leader).DowngradeTo.Series() != series:
+		return v.act(Action{Kind: EnableDowngrade, Version: series}, "%s", v.describe(v.rec.Step)).yielding(v.overdue(RestartPatience))
+	}
+	return wait("waiting for every member to convert its data for etcd %d.%d", series.Major, series.Minor).yielding(v.overdue(RestartPatience))
+}
