@@ -58,6 +58,9 @@ type Spec struct {
 	// Certificates sets how long certificates last.
 	// +optional
 	Certificates Certificates `json:"certificates,omitzero"`
+	// Backup says where backups go, when they are taken and how long they stay.
+	// +optional
+	Backup Backup `json:"backup,omitzero"`
 	// LogLevel is quorate's own log level: debug, info (the default), warn or
 	// error. It changes without a restart.
 	// +kubebuilder:validation:Enum=debug;info;warn;error

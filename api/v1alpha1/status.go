@@ -65,6 +65,8 @@ type Status struct {
 	Step *StepStatus `json:"step,omitempty"`
 	// FailedRevision is the latest change, if it was rolled back.
 	FailedRevision *FailedRevision `json:"failedRevision,omitempty"`
+	// Backup is the state of the backups, if they have a destination.
+	Backup *BackupStatus `json:"backup,omitempty"`
 	// Next says what happens next, or why nothing does.
 	// +optional
 	Next string `json:"next"`

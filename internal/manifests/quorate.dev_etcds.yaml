@@ -66,6 +66,88 @@ spec:
           spec:
             description: Spec is what the cluster should be. Every field is optional.
             properties:
+              backup:
+                description: Backup says where backups go, when they are taken and
+                  how long they stay.
+                properties:
+                  continuous:
+                    description: Continuous also stores every change, for restoring
+                      to a point in time.
+                    type: boolean
+                  destination:
+                    description: Destination is an absolute directory, or s3://BUCKET/PREFIX.
+                    type: string
+                  drill:
+                    description: Drill restores the newest backup into a scratch etcd,
+                      on a schedule.
+                    properties:
+                      identityFile:
+                        description: |-
+                          IdentityFile is the path, on every node, of an age identity that opens the
+                          backups. Drills of encrypted backups need it.
+                        type: string
+                      schedule:
+                        description: Schedule is a cron expression in UTC, or "@every
+                          24h".
+                        type: string
+                    type: object
+                  include:
+                    description: Include lists host files and directories to add.
+                      It needs recipients.
+                    items:
+                      type: string
+                    type: array
+                  keep:
+                    description: Keep is how many backups stay. Unset, it is 24.
+                    format: int32
+                    type: integer
+                  maxAge:
+                    description: MaxAge removes backups older than this, but never
+                      the last good one.
+                    type: string
+                  recipients:
+                    description: Recipients are age public keys. With any set, backups
+                      are encrypted.
+                    items:
+                      type: string
+                    type: array
+                  s3:
+                    description: S3 says how to reach an s3:// destination.
+                    properties:
+                      caFile:
+                        description: CAFile is the path, on every node, of the CA
+                          that signed the server's certificate.
+                        type: string
+                      credentialsFile:
+                        description: |-
+                          CredentialsFile is the path, on every node, of a file that sets
+                          AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the agent's
+                          environment does.
+                        type: string
+                      endpoint:
+                        description: Endpoint is the server's URL. Unset, it is Amazon
+                          S3.
+                        type: string
+                      pathStyle:
+                        description: PathStyle puts the bucket in the URL's path instead
+                          of its host name.
+                        type: boolean
+                      region:
+                        description: Region is the bucket's region. Unset, the server
+                          is asked.
+                        type: string
+                      secretName:
+                        description: |-
+                          SecretName names a Secret in quorate-system with those two keys, and
+                          optionally AWS_SESSION_TOKEN and ca.crt. The operator copies it to every node.
+                        type: string
+                    type: object
+                  schedule:
+                    description: |-
+                      Schedule is a cron expression in UTC, or "@every 30m". Unset, backups are
+                      taken only when asked for, or when continuous backup needs one.
+                    type: string
+                type: object
               certificates:
                 description: Certificates sets how long certificates last.
                 properties:
@@ -81,8 +163,8 @@ spec:
                 properties:
                   automatic:
                     description: |-
-                      Automatic turns it on or off. Unset, it is on with more than one voter; a
-                      lone voter serves nothing while it defragments.
+                      Automatic turns it on or off. Unset, it is on from three voters; with
+                      fewer, a member that defragments holds up the whole cluster.
                     type: boolean
                   minPercent:
                     description: |-
@@ -200,6 +282,94 @@ spec:
           status:
             description: Status is the state of the cluster as one node sees it.
             properties:
+              backup:
+                description: Backup is the state of the backups, if they have a destination.
+                properties:
+                  continuous:
+                    description: Continuous is how far continuous backup has come.
+                    properties:
+                      error:
+                        description: Error says why changes are not being stored.
+                        type: string
+                      revision:
+                        format: int64
+                        type: integer
+                      time:
+                        format: date-time
+                        type: string
+                    type: object
+                  drillError:
+                    description: DrillError says why the latest drill failed.
+                    type: string
+                  error:
+                    description: Error says why the latest attempt failed.
+                    type: string
+                  last:
+                    description: Last is the newest good backup.
+                    properties:
+                      keys:
+                        description: Keys is how many keys a drill found.
+                        format: int64
+                        type: integer
+                      location:
+                        type: string
+                      revision:
+                        description: Revision is that of the key-value store.
+                        format: int64
+                        type: integer
+                      size:
+                        description: Size is the stored size of a backup, in bytes.
+                        format: int64
+                        type: integer
+                      time:
+                        format: date-time
+                        type: string
+                    required:
+                    - location
+                    - revision
+                    - time
+                    type: object
+                  lastDrill:
+                    description: LastDrill is the newest good drill.
+                    properties:
+                      keys:
+                        description: Keys is how many keys a drill found.
+                        format: int64
+                        type: integer
+                      location:
+                        type: string
+                      revision:
+                        description: Revision is that of the key-value store.
+                        format: int64
+                        type: integer
+                      size:
+                        description: Size is the stored size of a backup, in bytes.
+                        format: int64
+                        type: integer
+                      time:
+                        format: date-time
+                        type: string
+                    required:
+                    - location
+                    - revision
+                    - time
+                    type: object
+                  next:
+                    description: Next is when the schedule next asks for one. In the
+                      past, it is overdue.
+                    format: date-time
+                    type: string
+                  node:
+                    description: Node is the name of that node.
+                    type: string
+                  since:
+                    description: Since is when it took the work over.
+                    format: date-time
+                    type: string
+                required:
+                - node
+                - since
+                type: object
               clusterID:
                 description: ClusterID is etcd's cluster ID, in hex.
                 type: string

@@ -52,6 +52,7 @@ func Validate(s v1alpha1.Spec) error {
 		require(len(encoded) <= maxEncoded, "spec", "holds %d KiB of values, and the most is %d KiB", len(encoded)>>10, maxEncoded>>10),
 		require(voters >= 1 && voters <= v1alpha1.MaxVoters, "spec.voters", "must be from 1 to %d, not %d", v1alpha1.MaxVoters, voters),
 		validateEtcd(s.Etcd),
+		validateBackup(s.Backup),
 		require(replaceAfter > 0, "spec.repair.replaceAfter", "must be more than 0s, not %s", replaceAfter),
 		require(hashCheck >= time.Second, "spec.repair.hashCheckInterval", "must be at least 1s, not %s", hashCheck),
 		require(percent >= 1 && percent <= 100, "spec.defrag.minPercent", "must be from 1 to 100, not %d", percent),

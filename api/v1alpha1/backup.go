@@ -1,0 +1,108 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Backup says where backups go, when they are taken and how long they stay.
+type Backup struct {
+	// Destination is an absolute directory, or s3://BUCKET/PREFIX.
+	Destination string `json:"destination,omitempty"`
+	// Schedule is a cron expression in UTC, or "@every 30m". Unset, backups are
+	// taken only when asked for, or when continuous backup needs one.
+	Schedule string `json:"schedule,omitempty"`
+	// Keep is how many backups stay. Unset, it is 24.
+	Keep *int32 `json:"keep,omitempty"`
+	// MaxAge removes backups older than this, but never the last good one.
+	MaxAge *metav1.Duration `json:"maxAge,omitempty"`
+	// Continuous also stores every change, for restoring to a point in time.
+	Continuous bool `json:"continuous,omitempty"`
+	// Recipients are age public keys. With any set, backups are encrypted.
+	Recipients []string `json:"recipients,omitempty"`
+	// Include lists host files and directories to add. It needs recipients.
+	Include []string `json:"include,omitempty"`
+	// Drill restores the newest backup into a scratch etcd, on a schedule.
+	// +optional
+	Drill Drill `json:"drill,omitzero"`
+	// S3 says how to reach an s3:// destination.
+	// +optional
+	S3 S3 `json:"s3,omitzero"`
+}
+
+// Drill says when backups are tried out.
+type Drill struct {
+	// Schedule is a cron expression in UTC, or "@every 24h".
+	Schedule string `json:"schedule,omitempty"`
+	// IdentityFile is the path, on every node, of an age identity that opens the
+	// backups. Drills of encrypted backups need it.
+	IdentityFile string `json:"identityFile,omitempty"`
+}
+
+// S3 says how to reach S3-compatible storage. It holds no credential.
+type S3 struct {
+	// Endpoint is the server's URL. Unset, it is Amazon S3.
+	Endpoint string `json:"endpoint,omitempty"`
+	// Region is the bucket's region. Unset, the server is asked.
+	Region string `json:"region,omitempty"`
+	// PathStyle puts the bucket in the URL's path instead of its host name.
+	PathStyle bool `json:"pathStyle,omitempty"`
+	// CAFile is the path, on every node, of the CA that signed the server's certificate.
+	CAFile string `json:"caFile,omitempty"`
+	// CredentialsFile is the path, on every node, of a file that sets
+	// AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Unset, the agent's
+	// environment does.
+	CredentialsFile string `json:"credentialsFile,omitempty"`
+	// SecretName names a Secret in quorate-system with those two keys, and
+	// optionally AWS_SESSION_TOKEN and ca.crt. The operator copies it to every node.
+	SecretName string `json:"secretName,omitempty"`
+}
+
+// KeepOrDefault returns how many backups stay.
+func (b Backup) KeepOrDefault() int {
+	if b.Keep == nil {
+		return 24
+	}
+	return int(*b.Keep)
+}
+
+// BackupStatus is the state of the backups, as the node that takes them sees it.
+type BackupStatus struct {
+	// Node is the name of that node.
+	Node string `json:"node"`
+	// Since is when it took the work over.
+	Since metav1.Time `json:"since"`
+	// Last is the newest good backup.
+	Last *BackupResult `json:"last,omitempty"`
+	// Next is when the schedule next asks for one. In the past, it is overdue.
+	Next *metav1.Time `json:"next,omitempty"`
+	// Error says why the latest attempt failed.
+	Error string `json:"error,omitempty"`
+	// Continuous is how far continuous backup has come.
+	Continuous *ContinuousStatus `json:"continuous,omitempty"`
+	// LastDrill is the newest good drill.
+	LastDrill *BackupResult `json:"lastDrill,omitempty"`
+	// DrillError says why the latest drill failed.
+	DrillError string `json:"drillError,omitempty"`
+}
+
+// BackupResult is a backup that was taken or tried out.
+type BackupResult struct {
+	Location string      `json:"location"`
+	Time     metav1.Time `json:"time"`
+	// Revision is that of the key-value store.
+	Revision int64 `json:"revision"`
+	// Size is the stored size of a backup, in bytes.
+	Size int64 `json:"size,omitempty"`
+	// Keys is how many keys a drill found.
+	Keys int64 `json:"keys,omitempty"`
+}
+
+// ContinuousStatus is the newest point that can be restored.
+type ContinuousStatus struct {
+	// +optional
+	Revision int64 `json:"revision"`
+	// +optional
+	Time metav1.Time `json:"time,omitzero"`
+	// Error says why changes are not being stored.
+	Error string `json:"error,omitempty"`
+}

@@ -1,0 +1,116 @@
+package backup
+
+import (
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"quorate.dev/quorate/internal/backup/dbfile"
+	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/store"
+)
+
+// foreign is a file that quorate did not write: what `etcdctl snapshot save`
+// wrote, or a bare database.
+type foreign struct {
+	path string
+	// resources is the archive that OpenShift's script writes beside it.
+	resources string
+}
+
+// findForeign returns nil for a directory that is not OpenShift's.
+func findForeign(r Request) (Source, error) {
+	file := foreign{path: r.From.Path}
+	info, err := statSource(file.path)
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
+		// The names hold the date, so the last is the newest.
+		names, err := fs.Glob(os.DirFS(file.path), "snapshot_*.db")
+		if len(names) == 0 {
+			return nil, err
+		}
+		file.path = filepath.Join(file.path, slices.Max(names))
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is neither a file nor a directory", file.path)
+	}
+	if r.hasTarget() {
+		return nil, fmt.Errorf("%s is a plain snapshot, which has no window; --to-time and --to-revision need continuous backup", file.path)
+	}
+	if date, ok := strings.CutPrefix(strings.TrimSuffix(filepath.Base(file.path), ".db"), "snapshot_"); ok {
+		file.resources = filepath.Join(filepath.Dir(file.path), "static_kuberesources_"+date+".tar.gz")
+	}
+	return file, nil
+}
+
+func (s foreign) Fetch(ctx context.Context, db string, spare int64) (f Fetched, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot use %s: %w", s.path, err)
+		}
+	}()
+	// This also refuses a database that etcd is writing to, whose copy would be torn.
+	if _, err := dbfile.Inspect(s.path); err != nil {
+		return f, err
+	}
+	file, err := os.Open(s.path)
+	if err != nil {
+		return f, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return f, err
+	}
+	// A database is whole pages, so anything more is its checksum.
+	trailer := info.Size() % 512
+	if trailer != 0 && trailer != sha256.Size {
+		return f, errors.New("it is truncated or altered: it ends neither with a whole page nor with a checksum")
+	}
+	if err := store.NeedRoom(filepath.Dir(db), info.Size()+spare, "the restored data"); err != nil {
+		return f, err
+	}
+	defer removeOnError(db, &err)
+	if _, err := writeDatabase(ctx, db, file, info.Size()-trailer, trailer != 0); err != nil {
+		return f, err
+	}
+	if f.Info, err = dbfile.Check(db, trailer == 0); err != nil {
+		return f, err
+	}
+	f.Location, f.Highest = s.path, f.Revision
+	if trailer == 0 {
+		f.Warnings = append(f.Warnings, "the file has no checksum, so only its structure was checked; a copied database also lacks the writes that were only in the log")
+	}
+	if strings.Contains(filepath.Base(s.path), "POSSIBLY_DIRTY") {
+		f.Warnings = append(f.Warnings, "OpenShift marked this backup as possibly dirty: it was taken during a rollout")
+	}
+	return f, nil
+}
+
+func (s foreign) HostFiles(_ context.Context, use func(io.Reader, int64) error) error {
+	f, err := os.Open(s.resources)
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrNoHostFiles
+	}
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	archive, err := gzip.NewReader(f)
+	if err == nil {
+		err = use(archive, hostfiles.MaxSize)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot use %s: %w", s.resources, err)
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+// Package backup writes and reads quorate's backups: snapshots that describe
+// themselves, and segments of the changes between them. docs/formats.md gives
+// the layout.
+package backup
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"time"
+
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// Format is the version of everything stored in a destination.
+const Format = 1
+
+const (
+	manifestName = "manifest.json"
+	maxDocument  = 1 << 20
+	maxDatabase  = 1 << 42
+)
+
+var errNewerFormat = errors.New("a newer quorate wrote it")
+
+// Manifest describes one backup. It is written last, so a backup without one
+// is incomplete.
+type Manifest struct {
+	Epoch cluster.Epoch `json:"epoch"`
+	// Time is when etcd began to send the snapshot.
+	Time time.Time `json:"time"`
+	// The snapshot holds every change up to Revision, and none after
+	// RevisionAtMost. etcd does not say which revision it sends, so the two
+	// differ by the writes that arrived while it began.
+	Revision       int64           `json:"revision"`
+	RevisionAtMost int64           `json:"revisionAtMost"`
+	EtcdVersion    cluster.Version `json:"etcdVersion"`
+	// Member is the name of the member that sent it.
+	Member string `json:"member"`
+	// Stale is set when that member had no quorum, and so may have lacked writes.
+	Stale     bool `json:"possiblyStale,omitempty"`
+	Encrypted bool `json:"encrypted"`
+	// Database is the file inside the snapshot, and Snapshot the stored object.
+	Database Blob       `json:"database"`
+	Snapshot Blob       `json:"snapshot"`
+	Files    *HostFiles `json:"files,omitempty"`
+}
+
+// Blob is the size and checksum of some bytes.
+type Blob struct {
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// HostFiles describes the stored archive of host files.
+type HostFiles struct {
+	Blob
+	hostfiles.Contents
+}
+
+// Backup is a manifest and where it lies.
+type Backup struct {
+	Location string `json:"location"`
+	Manifest
+	// folder is its name in the destination.
+	folder string
+}
+
+func (b *Backup) snapshotName() string {
+	return path.Join(b.folder, "snapshot.db"+suffix(b.Encrypted))
+}
+
+func (b *Backup) filesName() string { return path.Join(b.folder, "files.tar"+suffix(true)) }
+
+func suffix(encrypted bool) string {
+	if encrypted {
+		return ".zst.age"
+	}
+	return ".zst"
+}
+
+// document is how JSON is stored in a destination.
+type document struct {
+	Format int `json:"format"`
+	// SHA256 is that of Data without white space.
+	SHA256 string          `json:"sha256"`
+	Data   json.RawMessage `json:"data"`
+}
+
+func encodeDocument[T any](v T) ([]byte, error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(data)
+	text, err := json.MarshalIndent(document{Format, hex.EncodeToString(sum[:]), data}, "", "  ")
+	return append(text, '\n'), err
+}
+
+func decodeDocument[T any](text []byte) (v T, err error) {
+	var doc document
+	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &doc); err != nil {
+		return v, fmt.Errorf("it is damaged or truncated: %w", err)
+	}
+	if err := checkFormat(doc.Format); err != nil {
+		return v, err
+	}
+	var data bytes.Buffer
+	err = json.Compact(&data, doc.Data)
+	if sum := sha256.Sum256(data.Bytes()); err != nil || hex.EncodeToString(sum[:]) != doc.SHA256 {
+		return v, errors.New("it was altered: it does not match its checksum")
+	}
+	if err := json.Unmarshal(doc.Data, &v); err != nil {
+		return v, fmt.Errorf("it is damaged: %w", err)
+	}
+	return v, nil
+}
+
+func checkFormat(format int) error {
+	switch {
+	case format > Format:
+		return fmt.Errorf("%w (format %d; this one reads %d)", errNewerFormat, format, Format)
+	case format < 1:
+		return errors.New("it is damaged: it names no format")
+	}
+	return nil
+}
+
+func putDocument[T any](ctx context.Context, d dest.Destination, name string, v T) error {
+	text, err := encodeDocument(v)
+	if err != nil {
+		return err
+	}
+	return d.Put(ctx, name, bytes.NewReader(text), int64(len(text)))
+}
+
+// unreadableError is an object that was fetched, and is no good.
+type unreadableError struct {
+	where dest.Location
+	cause error
+}
+
+func (e *unreadableError) Error() string { return fmt.Sprintf("cannot use %s: %v", e.where, e.cause) }
+func (e *unreadableError) Unwrap() error { return e.cause }
+
+func isUnreadable(err error) bool {
+	_, ok := errors.AsType[*unreadableError](err)
+	return ok
+}
+
+func getDocument[T any](ctx context.Context, d dest.Destination, name string) (v T, err error) {
+	r, err := d.Get(ctx, name)
+	if err != nil {
+		return v, err
+	}
+	defer r.Close()
+	text, err := io.ReadAll(io.LimitReader(r, maxDocument))
+	if err != nil {
+		return v, fmt.Errorf("cannot read %s: %w", d.Location().Join(name), err)
+	}
+	if v, err = decodeDocument[T](text); err != nil {
+		return v, &unreadableError{d.Location().Join(name), err}
+	}
+	return v, nil
+}
+
+func readBackup(ctx context.Context, d dest.Destination, folder string) (Backup, error) {
+	name := path.Join(folder, manifestName)
+	m, err := getDocument[Manifest](ctx, d, name)
+	if err == nil && (m.Revision < 1 || m.RevisionAtMost < m.Revision || m.Database.Size <= 0 || m.Database.Size > maxDatabase) {
+		err = &unreadableError{d.Location().Join(name), errors.New("it is damaged: its revision or size is impossible")}
+	}
+	return Backup{d.Location().Join(folder).String(), m, folder}, err
+}

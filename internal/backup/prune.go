@@ -1,0 +1,87 @@
+package backup
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// abandoned is the age at which an unfinished backup cannot still be under way.
+const abandoned = 24 * time.Hour
+
+// Retention says which backups stay.
+type Retention struct {
+	Keep int
+	// MaxAge is no limit when zero.
+	MaxAge time.Duration
+	// Proven is the location of a backup that stays whatever its age.
+	Proven string
+}
+
+// expired returns the backups to remove, from a list that is oldest first. The
+// newest good one always stays. Those that may be stale are counted apart, so
+// they never push a good one out.
+func (r Retention) expired(backups []Backup, now time.Time) []Backup {
+	var expired []Backup
+	seen := map[bool]int{}
+	for _, b := range slices.Backward(backups) {
+		seen[b.Stale]++
+		last := seen[b.Stale] == 1 && (!b.Stale || seen[false] == 0)
+		if !last && b.Location != r.Proven && (seen[b.Stale] > r.Keep || r.MaxAge > 0 && now.Sub(b.Time) > r.MaxAge) {
+			expired = append(expired, b)
+		}
+	}
+	return expired
+}
+
+var ownObject = regexp.MustCompile(`^snapshots/\d{8}T[0-9.]+Z-[0-9a-f]+/(snapshot\.db|files\.tar)\.zst(\.age)?$`)
+
+// Prune removes the expired backups of an epoch and its ancestors, and the
+// changes that only they needed. Other clusters' backups, damaged ones and
+// anything that quorate did not write are left alone.
+func Prune(ctx context.Context, d dest.Destination, e cluster.Epoch, r Retention, now time.Time) error {
+	c, err := List(ctx, d)
+	if err != nil {
+		return err
+	}
+	kept := c.of(e)
+	for _, b := range r.expired(kept, now) {
+		if err := b.remove(ctx, d); err != nil {
+			return err
+		}
+		kept = slices.DeleteFunc(kept, func(k Backup) bool { return k.folder == b.folder })
+	}
+	var names []string
+	for _, id := range append([]cluster.ID{e.Cluster}, e.Ancestors...) {
+		for _, s := range c.segments[id] {
+			if !slices.ContainsFunc(kept, func(b Backup) bool { return b.Epoch.Cluster == id && b.Revision < s.last }) {
+				names = append(names, s.name())
+			}
+		}
+		if !c.heads[id].Time.IsZero() && !slices.ContainsFunc(kept, func(b Backup) bool { return b.Epoch.Cluster == id }) {
+			names = append(names, headName(id))
+		}
+	}
+	for _, o := range c.unfinished {
+		if ownObject.MatchString(o.Name) && now.Sub(o.Modified) > abandoned {
+			names = append(names, o.Name)
+		}
+	}
+	group, deleting := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for _, name := range names {
+		group.Go(func() error { return d.Delete(deleting, name) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	// Credentials often lack the right to list uploads, which loses no backup.
+	_ = d.Sweep(ctx, now.Add(-abandoned))
+	return nil
+}

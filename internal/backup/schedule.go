@@ -1,0 +1,35 @@
+package backup
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// ParseSchedule reads a cron expression, in UTC unless it begins with CRON_TZ=.
+func ParseSchedule(text string) (cron.Schedule, error) {
+	wrong := errors.New(`must be five cron fields such as "0 * * * *", or such as "@every 30m"`)
+	text = strings.TrimSpace(text)
+	if !strings.HasPrefix(text, "CRON_TZ=") && !strings.HasPrefix(text, "TZ=") {
+		text = "CRON_TZ=UTC " + text
+	}
+	// The parser panics on a zone with nothing after it, and rounds any delay up to 1s.
+	_, rest, ok := strings.Cut(text, " ")
+	if delay, every := strings.CutPrefix(strings.TrimSpace(rest), "@every "); every {
+		d, err := time.ParseDuration(delay)
+		ok = err == nil && d >= time.Second
+	}
+	if !ok {
+		return nil, wrong
+	}
+	schedule, err := cron.ParseStandard(text)
+	if err != nil {
+		return nil, wrong
+	}
+	if schedule.Next(time.Now()).IsZero() {
+		return nil, errors.New("names a day that never comes")
+	}
+	return schedule, nil
+}

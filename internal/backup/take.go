@@ -1,0 +1,127 @@
+package backup
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"time"
+
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/store"
+)
+
+// Order says what to back up.
+type Order struct {
+	// Member is the one to ask, and Name its name.
+	Member *etcd.Client
+	Name   string
+	Epoch  cluster.Epoch
+	// Recipients and Include are as in the spec.
+	Recipients []string
+	Include    []string
+}
+
+// Take streams a snapshot into a destination. The backup can be listed only
+// once etcd's checksum has held and the stored bytes have been read back.
+func Take(ctx context.Context, d dest.Destination, o Order) (_ Backup, err error) {
+	recipients, err := ParseRecipients(o.Recipients)
+	if err != nil {
+		return Backup{}, err
+	}
+	if len(o.Include) > 0 && len(recipients) == 0 {
+		return Backup{}, errors.New("host files go only into encrypted backups; set backup.recipients")
+	}
+	// A linearizable read proves a quorum, and has the member catch up with it.
+	_, noQuorum := o.Member.Members(ctx)
+	status, err := o.Member.Status(ctx)
+	if err != nil {
+		return Backup{}, fmt.Errorf("cannot ask %s for a snapshot: %w", o.Name, err)
+	}
+	if status.Cluster != o.Epoch.Cluster {
+		return Backup{}, fmt.Errorf("%s serves cluster %s, not %s", o.Name, status.Cluster, o.Epoch.Cluster)
+	}
+	if at := d.Location(); !at.IsS3() {
+		if err := store.NeedRoom(at.Path, status.DBSize+status.DBSize/20, "a backup"); err != nil {
+			return Backup{}, err
+		}
+	}
+	folder := path.Join(dest.Snapshots, fmt.Sprintf("%s-%s", time.Now().UTC().Format("20060102T150405.000000Z"), status.Cluster))
+	b := Backup{d.Location().Join(folder).String(), Manifest{
+		Epoch: o.Epoch, Revision: status.StoreRevision, EtcdVersion: status.Version,
+		Member: o.Name, Stale: noQuorum != nil, Encrypted: len(recipients) > 0,
+	}, folder}
+	defer func() {
+		if err != nil {
+			// If this fails too, pruning removes what is left.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+			defer cancel()
+			_ = b.remove(ctx, d)
+		}
+	}()
+
+	if len(o.Include) > 0 {
+		b.Files = &HostFiles{}
+		b.Files.Blob, err = putBlob(ctx, d, b.filesName(), 1<<20, recipients, func(w io.Writer) (err error) {
+			b.Files.Contents, err = hostfiles.Pack(w, o.Include)
+			return err
+		})
+		if err != nil {
+			return Backup{}, err
+		}
+	}
+	b.Snapshot, err = putBlob(ctx, d, b.snapshotName(), status.DBSize, recipients, func(w io.Writer) error {
+		return b.stream(ctx, o.Member, w)
+	})
+	if err == nil {
+		err = putDocument(ctx, d, path.Join(folder, manifestName), b.Manifest)
+	}
+	if err != nil {
+		return Backup{}, err
+	}
+	return b, nil
+}
+
+// stream copies the member's snapshot to w, and notes what it holds.
+func (b *Backup) stream(ctx context.Context, member *etcd.Client, w io.Writer) error {
+	var size int64
+	var last []byte
+	err := member.Snapshot(ctx, writerFunc(func(p []byte) (int, error) {
+		if b.Time.IsZero() {
+			status, err := member.Status(ctx)
+			if err != nil {
+				return 0, err
+			}
+			b.Time, b.RevisionAtMost = time.Now().UTC(), status.StoreRevision
+		}
+		size, last = size+int64(len(p)), append(last[:0], p[max(0, len(p)-sha256.Size):]...)
+		return w.Write(p)
+	}))
+	if err != nil {
+		return fmt.Errorf("the snapshot from %s was cut short: %w", b.Member, err)
+	}
+	b.Database = Blob{size - sha256.Size, hex.EncodeToString(last)}
+	return nil
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// remove deletes the manifest first, so that no listed backup lacks its data.
+func (b *Backup) remove(ctx context.Context, d dest.Destination) error {
+	if err := d.Delete(ctx, path.Join(b.folder, manifestName)); err != nil {
+		return err
+	}
+	err := d.Delete(ctx, b.snapshotName())
+	if b.Files != nil {
+		err = errors.Join(err, d.Delete(ctx, b.filesName()))
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
+)
+
+func validateBackup(b v1alpha1.Backup) error {
+	if reflect.ValueOf(b).IsZero() {
+		return nil
+	}
+	_, recipients := backup.ParseRecipients(b.Recipients)
+	encrypted, automatic := len(b.Recipients) > 0, b.Schedule != "" || b.Continuous || b.Drill.Schedule != ""
+	errs := []error{
+		require(b.Destination != "" || !automatic, "spec.backup.destination", "must be set for a schedule, continuous backup or drills"),
+		validateDestination(b.Destination),
+		validateSchedule("spec.backup.schedule", b.Schedule),
+		require(b.KeepOrDefault() >= 1, "spec.backup.keep", "must be at least 1, not %d", b.KeepOrDefault()),
+		require(b.MaxAge == nil || b.MaxAge.Duration > 0, "spec.backup.maxAge", "must be more than 0s"),
+		require(recipients == nil, "spec.backup.recipients", "cannot be used: %v", recipients),
+		require(len(b.Include) == 0 || encrypted, "spec.backup.include", "needs spec.backup.recipients: host files go only into encrypted backups"),
+		validateSchedule("spec.backup.drill.schedule", b.Drill.Schedule),
+		require(b.Drill.Schedule == "" || !encrypted || b.Drill.IdentityFile != "", "spec.backup.drill.identityFile", "must be set to drill encrypted backups"),
+		validateFile("spec.backup.drill.identityFile", b.Drill.IdentityFile),
+		validateFile("spec.backup.s3.caFile", b.S3.CAFile),
+		validateFile("spec.backup.s3.credentialsFile", b.S3.CredentialsFile),
+		require(b.S3.SecretName == "" || len(validation.IsDNS1123Subdomain(b.S3.SecretName)) == 0, "spec.backup.s3.secretName", "is not the name of a Secret"),
+		require(oneLine(b.S3.Region) && !strings.ContainsAny(b.S3.Region, " /"), "spec.backup.s3.region", "is not the name of a region"),
+	}
+	if b.S3.Endpoint != "" {
+		_, err := dest.ParseEndpoint(b.S3.Endpoint)
+		errs = append(errs, require(err == nil, "spec.backup.s3.endpoint", "cannot be used: %v", err))
+	}
+	for i, path := range b.Include {
+		errs = append(errs, validateFile(fmt.Sprintf("spec.backup.include[%d]", i), cmp.Or(path, ".")))
+	}
+	return cmp.Or(errs...)
+}
+
+func validateDestination(text string) error {
+	const path = "spec.backup.destination"
+	if text == "" {
+		return nil
+	}
+	at, err := dest.Parse(text)
+	return cmp.Or(
+		require(err == nil, path, "cannot be used: %v", err),
+		require(oneLine(text) && (at.IsS3() || filepath.IsAbs(text)), path, "must be an absolute directory or s3://BUCKET/PREFIX, not %.80q", text),
+	)
+}
+
+func validateSchedule(path, text string) error {
+	if text == "" {
+		return nil
+	}
+	_, err := backup.ParseSchedule(text)
+	return require(err == nil, path, "%v, not %.60q", err, text)
+}
+
+// validateFile does not repeat the value, which may be a key pasted in place of its path.
+func validateFile(path, file string) error {
+	return require(file == "" || filepath.IsAbs(file) && oneLine(file), path, "must be an absolute path")
+}
