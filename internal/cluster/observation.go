@@ -101,6 +101,8 @@ type Report struct {
 	Duty Duty `json:"duty"`
 	// Keeper is nil when no keeper runs. It may not have read its latest orders.
 	Keeper *KeeperStatus `json:"keeper,omitempty"`
+	// Handover is set where the member passes between quorate and another tool.
+	Handover Handover `json:"handover,omitzero"`
 	// Prepared lists the revisions that the node can run, and Unprepared says
 	// why it cannot run the target.
 	Prepared   []int64 `json:"prepared,omitempty"`

@@ -35,6 +35,11 @@ type Record struct {
 	Compacted int64 `json:"compacted,omitempty"`
 	Trust     Trust `json:"trust"`
 
+	// Releasing says who asked to hand the cluster back. Once it is Released, the
+	// agents forget it.
+	Releasing string `json:"releasing,omitempty"`
+	Released  bool   `json:"released,omitempty"`
+
 	// Step is the one step in flight, and Steps the number of the latest.
 	Step  *Step `json:"step,omitempty"`
 	Steps int64 `json:"steps"`
@@ -80,6 +85,10 @@ type Node struct {
 	Agentless bool `json:"agentless,omitempty"`
 	// Unmanaged marks a member whose etcd quorate has not started.
 	Unmanaged bool `json:"unmanaged,omitempty"`
+	// Obstacle is why its member could not be taken over or handed back.
+	Obstacle string `json:"obstacle,omitempty"`
+	// Imported is the key of the last manifest that was imported from it.
+	Imported string `json:"imported,omitempty"`
 	// Cordoned marks a node that is not replaced for being down.
 	Cordoned bool `json:"cordoned,omitempty"`
 

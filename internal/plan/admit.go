@@ -71,6 +71,10 @@ func (a *admission) admit(req Request) error {
 		return a.rotateCA(req.RotateCA.To)
 	case req.FinishCA:
 		return a.finishCA()
+	case req.Adopt:
+		return a.adopt()
+	case req.Release:
+		return a.release()
 	case req.Token != nil:
 		return a.token(*req.Token)
 	case req.Enroll != nil:

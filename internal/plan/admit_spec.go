@@ -16,6 +16,9 @@ func runs(r *cluster.Revision, config v1alpha1.EtcdConfig, version cluster.Versi
 
 func (a *admission) apply(req Apply) error {
 	config := req.Spec.Etcd
+	if config.Image == "" { // Whatever runs now, also on nodes that join later.
+		config.Image = a.v.target().Config.Image
+	}
 	sameEtcd := runs(a.v.target(), config, req.Version)
 	a.goal = Goal{Kind: Applied, Number: a.Target}
 	if sameEtcd && equality.Semantic.DeepEqual(a.Spec, req.Spec) {
@@ -60,6 +63,7 @@ func (a *admission) revise(config v1alpha1.EtcdConfig, version cluster.Version, 
 		}
 	}
 	a.addRevision(config, version, reason)
+	a.clearObstacles()
 	a.goal = Goal{Kind: Applied, Number: a.Target}
 	a.disrupts()
 	return nil

@@ -12,7 +12,7 @@ import (
 // steps end, so a lost reply or a change of coordinator loses nothing.
 func (v *view) books() *Decision {
 	return first(v, (*view).bookRemovals, (*view).bookAdditions, (*view).bookRoles, (*view).bookAttributes,
-		(*view).bookDepartures, (*view).bookRestarts, (*view).bookRevision, (*view).bookAlarms, (*view).bookTrust)
+		(*view).bookDepartures, (*view).bookHandovers, (*view).bookRestarts, (*view).bookRevision, (*view).bookAlarms, (*view).bookTrust)
 }
 
 func (v *view) bookRemovals() *Decision {
@@ -33,6 +33,7 @@ func (v *view) bookRemovals() *Decision {
 			e.Step = nil
 		}
 		spare := e.Node(n.ID)
+		spare.Obstacle = ""
 		spare.Member, spare.Learner, spare.Doomed, spare.Unmanaged, spare.Since = 0, false, "", false, v.now
 		return e.write()
 	}

@@ -110,6 +110,8 @@ func (w *world) take(rec *cluster.Record, a *Action) bool {
 		w.everyMember(func(s *cluster.EtcdStatus) { s.DowngradeTo = cluster.Version{} })
 	case Restart:
 		w.run(rec, rec.Node(a.Via), a.Duty)
+	case HandBack:
+		via.Agent.Keeper, via.Agent.Handover = nil, cluster.Handover{Step: rec.Step.Number, Done: true}
 	case Defragment:
 		via.Etcd.DBSize = via.Etcd.DBSizeInUse
 		via.Agent.Task = cluster.Task{Step: rec.Step.Number, Done: true}

@@ -97,6 +97,7 @@ func rules() []rule {
 		(*view).rollOut,
 		(*view).cureNoSpace,
 		(*view).rotateCA,
+		(*view).release,
 		(*view).defragment,
 	}
 }
@@ -108,6 +109,9 @@ func Next(rec *cluster.Record, obs *cluster.Observation) Decision {
 }
 
 func (v *view) next() *Decision {
+	if v.rec.Released {
+		return remark("nothing to do; the cluster has been released")
+	}
 	if d := first(v, (*view).fenced, (*view).noQuorum, (*view).silentCoordinator, (*view).unsettledRecord, (*view).books); d != nil {
 		return d
 	}
@@ -179,6 +183,8 @@ func (v *view) carryOn() *Decision {
 		return v.carryOnDefrag(n)
 	case cluster.StepSnapshot:
 		return v.carryOnSnapshot(n)
+	case cluster.StepRelease:
+		return v.carryOnRelease(n)
 	case cluster.StepHold:
 		return v.carryOnHold(n)
 	}

@@ -59,6 +59,8 @@ func (v *view) reached(goal Goal, next *Decision) *Progress {
 		}
 	case Defragged:
 		return v.defragged(goal.Number)
+	case Adopted, Released:
+		return v.handedOver(goal.Kind, next)
 	case Rotated:
 		return v.rotated()
 	}

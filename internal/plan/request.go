@@ -26,6 +26,10 @@ type Request struct {
 	RotateCA     *RotateCA `json:"rotateCA,omitempty"`
 	FinishCA     bool      `json:"finishCA,omitempty"`
 
+	// Adopt takes over the members that quorate does not run; Release hands all back.
+	Adopt   bool `json:"adopt,omitempty"`
+	Release bool `json:"release,omitempty"`
+
 	Token  *cluster.Token `json:"token,omitempty"`
 	Enroll *Enroll        `json:"enroll,omitempty"`
 }

@@ -32,7 +32,7 @@ func (v *view) restartReason(n *cluster.Node) string {
 	}
 	k := v.keeper(n)
 	switch {
-	case n.Member == 0 || n.Agentless:
+	case n.Member == 0 || n.Agentless || n.Unmanaged && v.rec.Releasing != "":
 		return ""
 	case n.Unmanaged && !v.restarting(n):
 		return "quorate takes over its etcd"
@@ -66,7 +66,7 @@ func (v *view) rollOut() *Decision {
 		}
 		return nil
 	}
-	if d := first(v, (*view).awaitPreparation, (*view).saveFirst, (*view).downgradeFirst); d != nil {
+	if d := first(v, (*view).obstructed, (*view).awaitPreparation, (*view).saveFirst, (*view).downgradeFirst); d != nil {
 		return d
 	}
 	if followers := filter(due, func(n *cluster.Node) bool { return !v.leads(n) && v.agent(n) != nil }); len(followers) > 0 {
@@ -113,6 +113,8 @@ func (v *view) cannotRestart(n *cluster.Node) string {
 		return "its node is not ready yet"
 	case v.resting(n) > 0:
 		return fmt.Sprintf("it waits for %s after a failure: %s", rounded(v.resting(n)), n.Setback.Cause)
+	case v.obstacle(n) != "":
+		return v.obstacle(n)
 	case v.busy(n):
 		return "it is still busy with an earlier step"
 	case len(v.learners()) > v.learnerLimit():

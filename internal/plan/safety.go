@@ -50,7 +50,7 @@ func (v *view) solid(n *cluster.Node) bool {
 		return true
 	case a == nil:
 		return v.since(v.sighting(n).AgentSilence.Since) > ActWithin
-	case a.Record != v.rec.Position() || a.Fence != "" || v.busy(n):
+	case a.Record != v.rec.Position() || a.Fence != "" || v.busy(n) || v.changingHands(n):
 		return false
 	}
 	if k := v.keeper(n); k != nil && (!n.Unmanaged || k.Run != 0) {
