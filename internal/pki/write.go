@@ -52,7 +52,7 @@ func exchange(files []file) bool {
 		return false
 	}
 	next := dir + ".next"
-	defer os.RemoveAll(next)
+	defer func() { _ = os.RemoveAll(next) }()
 	if os.RemoveAll(next) != nil {
 		return false
 	}
