@@ -28,6 +28,7 @@ type app struct {
 func (a *app) verbs() []section {
 	return []section{
 		{"Start a cluster", []*cobra.Command{
+			a.upCommand(),
 			a.initCommand(),
 			a.tokenCommand(),
 			a.joinCommand(),

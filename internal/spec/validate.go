@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/etcd/etcdflags"
 )
 
 const (
@@ -105,6 +106,8 @@ func validateArgs(args map[string]string) error {
 		if err := cmp.Or(
 			require(!strings.HasPrefix(name, "-"), path, "must be written without the leading dashes"),
 			require(flagName.MatchString(name), path, "is not the name of a flag: those hold only lower-case letters, digits and '-'"),
+			require(etcdflags.Field(name) == "", path, "has a field of its own; use spec.etcd.%s", etcdflags.Field(name)),
+			require(!etcdflags.Owned(name), path, "is a flag that quorate sets itself; remove it"),
 			require(oneLine(args[name]), path, "must be one line, without control characters"),
 		); err != nil {
 			return err
