@@ -52,9 +52,8 @@ cmd_load() {
 }
 
 cmd_install() {
-  local etcd dl=$LAB_DIR/download p
-  etcd=${LAB_ETCD:-$(command -v etcd || true)}
-  [[ -x $etcd && -x ${etcd%/*}/etcdctl ]] || die "set LAB_ETCD to an etcd binary with etcdctl beside it"
+  local etcd=${1:-} etcdctl=${2:-} dl=$LAB_DIR/download p
+  [[ -x $etcd && -x $etcdctl ]] || die "usage: install ETCD ETCDCTL"
   [[ ! -d $LAB_DIR/nodes ]] || die "run 'down' first"
   rm -rf "$OPT" "$dl"; mkdir -p "$OPT"/{bin,lib,cni,images} "$dl"
 
@@ -75,14 +74,12 @@ cmd_install() {
   cp -a "$dl"/deb/usr/lib/x86_64-linux-gnu/*.so* "$OPT/lib/"
 
   log "building images"
-  local tools=("${etcd%/*}/etcdctl")
-  [[ ! -x ${etcd%/*}/etcdutl ]] || tools+=("${etcd%/*}/etcdutl")
-  cp "${tools[@]}" "$OPT/bin/"
+  cp "$etcdctl" "$OPT/bin/etcdctl"
   # kubeadm picks etcd's flags by the image tag, so the tag must be the true version.
   "$etcd" --version | awk '/^etcd Version/ {print $3 "-0"}' >"$OPT/etcd-tag"
   "$OPT/bin/kubeadm" config images list --kubernetes-version "v$LAB_K8S" --image-repository "$REPO" |
     sed -n 's/.*pause://p' >"$OPT/pause-tag"
-  make_image "etcd:$(<"$OPT/etcd-tag")" '["etcd"]' "$etcd" "${tools[@]}"
+  make_image "etcd:$(<"$OPT/etcd-tag")" '["etcd"]' "$etcd"
   make_image "pause:$(<"$OPT/pause-tag")" '["sleep","2147483647"]' "$OPT/bin/busybox"
   make_image busybox:lab '["sh"]' "$OPT/bin/busybox"
   for p in kube-apiserver kube-controller-manager kube-scheduler; do

@@ -2,7 +2,9 @@
 # lab.sh - a real multi-node kubeadm cluster (stacked etcd) on one Linux machine,
 # with no Docker, no systemd, no image registry and no network access.
 #
-#   lab.sh install            fetch programs into the work dir, build the images
+#   lab.sh install ETCD ETCDCTL
+#                             fetch programs into the work dir, and build the images,
+#                             etcd's from the given binary
 #   lab.sh up N               N control-plane nodes n1..nN (kubeadm init, then join)
 #   lab.sh exec NODE CMD...   run CMD in a node; kubectl, kubeadm, etcdctl, ctr are set up.
 #                             NODE "hub" is the network of the bridge and load balancer.
@@ -20,8 +22,6 @@
 #
 # Environment:
 #   LAB_DIR      work dir, on ext4 or xfs                 (default /tmp/quorate-lab)
-#   LAB_ETCD     etcd binary, read by install; etcdctl and etcdutl are taken from
-#                the same directory                       (default: etcd on PATH)
 #   LAB_K8S      Kubernetes version on conda-forge        (default 1.34.3)
 #
 # Needs root, Debian 12 on amd64, cgroup v1 (hybrid), overlayfs, micromamba, iproute2.
@@ -29,6 +29,7 @@
 # A node is a process tree in its own mount, PID, network, UTS, IPC and cgroup
 # namespaces, pivoted into LAB_DIR/nodes/NODE/root. Node nK is 10.77.0.(10+K). The
 # bridge and haproxy (10.77.0.1:6443) live in one more namespace, which has no uplink.
+# /mnt/shared is one directory for all nodes, as a network file system would be.
 # Outside LAB_DIR there are only cgroups, which "down" removes, and what micromamba caches.
 set -euo pipefail
 

@@ -106,6 +106,8 @@ node_init() {
   mount --bind "$r" "$r"
   mount -t overlay overlay -o "lowerdir=/usr,upperdir=$d/usr-upper,workdir=$d/usr-work" "$r/usr"
   mount --bind -o ro "$OPT" "$r/opt/lab"
+  mkdir -p "$LAB_DIR/nodes/shared" "$r/mnt/shared"
+  mount --bind "$LAB_DIR/nodes/shared" "$r/mnt/shared"
   mount -t tmpfs -o mode=755 tmpfs "$r/run"
 
   # No host disks and no kernel log. The kubelet only needs /dev/kmsg to open.
