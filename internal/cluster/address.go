@@ -110,6 +110,9 @@ func (a Address) Agent() string { return a.at(a.Host, agentOffset) }
 // Metrics returns HOST:PORT of the metrics for Prometheus.
 func (a Address) Metrics() string { return a.at(a.Host, metricsOffset) }
 
+// MetricsPort returns the port of the metrics for Prometheus.
+func (a Address) MetricsPort() int32 { return int32(a.Port) + metricsOffset }
+
 // Probes returns HOST:PORT of the keeper's probes, on loopback.
 func (a Address) Probes() string { return a.at(a.loopback(), probeOffset) }
 

@@ -117,6 +117,8 @@ type Report struct {
 	FreeDisk int64 `json:"freeDisk"`
 	// Trouble is something on the node that needs a person.
 	Trouble string `json:"trouble,omitempty"`
+	// APIServer is nil unless a Kubernetes API server belongs on the node.
+	APIServer *APIServer `json:"apiServer,omitempty"`
 	// Fence is set while a restore or recovery holds the node still, and says which.
 	Fence string `json:"fence,omitempty"`
 }

@@ -91,6 +91,10 @@ type Node struct {
 	Imported string `json:"imported,omitempty"`
 	// Cordoned marks a node that is not replaced for being down.
 	Cordoned bool `json:"cordoned,omitempty"`
+	// Tied marks a node whose API server uses only its member, so it is never a spare.
+	Tied bool `json:"tied,omitempty"`
+	// Object is the node's Node in Kubernetes.
+	Object NodeObject `json:"object,omitzero"`
 
 	// Leaving says who asked the node to leave.
 	Leaving string `json:"leaving,omitempty"`
@@ -152,6 +156,7 @@ const (
 	StepSnapshot  StepKind = "snapshot"
 	StepDowngrade StepKind = "downgrade"
 	StepCompact   StepKind = "compact"
+	StepAPIServer StepKind = "apiserver"
 	StepHold      StepKind = "maintenance"
 )
 

@@ -75,6 +75,8 @@ func (a *admission) admit(req Request) error {
 		return a.adopt()
 	case req.Release:
 		return a.release()
+	case req.Nodes != nil:
+		return a.followNodes(*req.Nodes)
 	case req.Token != nil:
 		return a.token(*req.Token)
 	case req.Enroll != nil:

@@ -133,6 +133,8 @@ func (v *view) describe(step *cluster.Step) string {
 		what = "prepare etcd's data for a downgrade"
 	case cluster.StepCompact:
 		what = fmt.Sprintf("compact the history up to store revision %d", step.StoreRevision)
+	case cluster.StepAPIServer:
+		what = "restart the API server on " + name
 	case cluster.StepHold:
 		what = "hold " + name + " for maintenance"
 	}

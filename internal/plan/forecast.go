@@ -117,6 +117,8 @@ func (w *world) take(rec *cluster.Record, a *Action) bool {
 		via.Agent.Task = cluster.Task{Step: rec.Step.Number, Done: true}
 	case Snapshot:
 		via.Agent.Task = cluster.Task{Step: rec.Step.Number, Done: true}
+	case RestartAPIServer:
+		via.Agent.APIServer = &cluster.APIServer{Ready: true, Local: via.Agent.APIServer.Local}
 	case Compact:
 	default:
 		return false

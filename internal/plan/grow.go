@@ -28,7 +28,7 @@ func counts(n *cluster.Node) bool { return n.Leaving == "" && !n.Bootstrap && !n
 
 func (v *view) wanted() int {
 	if v.rec.Spec.Voters != nil {
-		return int(*v.rec.Spec.Voters)
+		return min(max(int(*v.rec.Spec.Voters), len(v.nodes(tied))), v1alpha1.MaxVoters)
 	}
 	return min(len(v.nodes(counts)), v1alpha1.MaxVoters)
 }
@@ -47,7 +47,7 @@ func (v *view) ownLearners() []*cluster.Node {
 
 func (v *view) spares() []*cluster.Node {
 	spares := v.nodes(func(n *cluster.Node) bool { return n.Member == 0 && counts(n) })
-	return prefer(spares, func(n *cluster.Node) bool { return n.Setback == nil }, func(n *cluster.Node) bool { return n.Rebuild })
+	return prefer(spares, func(n *cluster.Node) bool { return n.Setback == nil }, tied, func(n *cluster.Node) bool { return n.Rebuild })
 }
 
 // candidates returns the spares that could be added now, best first.

@@ -60,6 +60,8 @@ const (
 	Snapshot   ActionKind = "snapshot"
 	// Relaunch restarts a member that is beyond anyone's reach, outside the slot.
 	Relaunch ActionKind = "relaunch"
+	// RestartAPIServer acts on the Kubernetes API server beside the member.
+	RestartAPIServer ActionKind = "restart-apiserver"
 )
 
 // Action is an effect that is safe to take twice.
@@ -96,6 +98,7 @@ func rules() []rule {
 		(*view).beginHold,
 		(*view).rollOut,
 		(*view).cureNoSpace,
+		(*view).restartAPIServers,
 		(*view).rotateCA,
 		(*view).release,
 		(*view).defragment,
@@ -185,6 +188,8 @@ func (v *view) carryOn() *Decision {
 		return v.carryOnSnapshot(n)
 	case cluster.StepRelease:
 		return v.carryOnRelease(n)
+	case cluster.StepAPIServer:
+		return v.carryOnAPIServer(n)
 	case cluster.StepHold:
 		return v.carryOnHold(n)
 	}

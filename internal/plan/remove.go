@@ -185,7 +185,7 @@ func (v *view) shrink() *Decision {
 	}
 	seated := v.seated()
 	slices.Reverse(seated)
-	n := prefer(seated, not(v.following), not(v.leads))[0]
+	n := prefer(seated, not(tied), not(v.following), not(v.leads))[0]
 	if health, _ := v.health(n); health == v1alpha1.Unknown {
 		return wait("waiting to learn whether %s is down before choosing a voter to become a spare", n.Name)
 	}

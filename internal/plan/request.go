@@ -32,6 +32,8 @@ type Request struct {
 
 	Token  *cluster.Token `json:"token,omitempty"`
 	Enroll *Enroll        `json:"enroll,omitempty"`
+
+	Nodes *KubernetesNodes `json:"nodes,omitempty"`
 }
 
 // Apply replaces the spec.

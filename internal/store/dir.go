@@ -53,3 +53,6 @@ func (d Dir) KeeperStatus() string { return d.Path("keeper", "status.json") }
 
 // KeeperLock is held by the running keeper.
 func (d Dir) KeeperLock() string { return d.Path("keeper", "lock") }
+
+// Released exists once `quorate release` has handed a kubeadm node back.
+func (d Dir) Released() string { return d.Path("released") }
