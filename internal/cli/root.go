@@ -56,6 +56,7 @@ func (a *app) verbs() []section {
 		}},
 		{"Install and diagnose", []*cobra.Command{
 			a.versionCommand(),
+			a.copyEtcdCommand(),
 		}},
 	}
 }

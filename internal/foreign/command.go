@@ -89,3 +89,13 @@ func (c Command) Own(dir string) error {
 		return root.Lchown(path, int(c.UID), int(c.GID))
 	})
 }
+
+// Getenv returns the value of one of the command's variables.
+func (c Command) Getenv(name string) string {
+	for _, entry := range c.Env {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}

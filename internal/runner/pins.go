@@ -186,3 +186,6 @@ func isSelf(path string) bool {
 	program, errSelf := os.Stat(self)
 	return errFile == nil && errSelf == nil && os.SameFile(file, program)
 }
+
+// CopyProgram puts a whole copy of a program at path, or nothing.
+func CopyProgram(from, path string) error { return copyProgram(from, path, nil) }
