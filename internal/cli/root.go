@@ -55,6 +55,7 @@ func (a *app) verbs() []section {
 			// One to a line.
 		}},
 		{"Install and diagnose", []*cobra.Command{
+			a.discoverCommand(),
 			a.versionCommand(),
 			a.copyEtcdCommand(),
 		}},
