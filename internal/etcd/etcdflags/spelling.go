@@ -18,8 +18,7 @@ var graduated = []string{
 	"compaction-sleep-interval", "corrupt-check-time", "distributed-tracing-address",
 	"distributed-tracing-instance-id", "distributed-tracing-sampling-rate", "distributed-tracing-service-name",
 	"downgrade-check-time", "enable-distributed-tracing", "memory-mlock", "peer-skip-client-san-verification",
-	"snapshot-catchup-entries", "warning-apply-duration", "warning-unary-request-duration",
-	"watch-progress-notify-interval",
+	"snapshot-catchup-entries", "warning-apply-duration", "watch-progress-notify-interval",
 }
 
 // gateOf maps the flags of 3.5 to the feature gates that they became in 3.6.
@@ -54,6 +53,8 @@ func (s speller) add(name, value string) error {
 		return s.addGate(gateOf[name], value)
 	case name == "enable-v2" && value == "false" && !s.legacy:
 		return nil // 3.6 dropped the flag, with the API that it turns off.
+	case plain == "warning-unary-request-duration":
+		return set(s.flags, plain, value) // 3.6 has it under both names, and 3.5 under neither.
 	case !slices.Contains(graduated, plain):
 		return set(s.flags, name, value)
 	case s.legacy:

@@ -40,7 +40,9 @@ var (
 	environmental = regexp.MustCompile(`(?i)no space left|quota exceeded|permission denied|not permitted|read-only file system|too many open files|` +
 		`cannot allocate memory|out of memory|file too large|already locked|bind: |x509|tls: |is not supported|downgrade|incompatible|disallowed v2|flag`)
 	damage = regexp.MustCompile(`(?i)\bwal(pb)?\b|crc mismatch|checksum|corrupt|invalid database|snap: |snapshot|consistent.?index|bbolt|\bpage\b|` +
-		`freelist|unmarshal|input/output error|inconsisten|out of range \[|failed to open database`)
+		`freelist|unmarshal|input/output error|inconsisten|failed to open database`)
+	// filePath is left out of the matching, since a directory can be called anything.
+	filePath = regexp.MustCompile(`(^|[\s"'])/[^\s:"']+`)
 	// storageFrame matches the stack of a crash while reading the data.
 	storageFrame = regexp.MustCompile(`go\.etcd\.io/(bbolt|raft|etcd/raft|etcd/server/v3/(storage|mvcc|wal))`)
 )
@@ -87,6 +89,7 @@ func reason(line []byte) (cause string, final bool) {
 }
 
 func blame(cause string, stack []byte) Blame {
+	cause = filePath.ReplaceAllString(cause, " ")
 	switch {
 	case strings.Contains(cause, "tocommit("):
 		return Overrun

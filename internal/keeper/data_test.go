@@ -1,0 +1,127 @@
+package keeper_test
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"testing"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/gate"
+	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/stock"
+)
+
+// pair returns a voter and its learner, which has a quorum without it.
+func pair(t *testing.T, release stock.Release) (voter, learner *node) {
+	t.Helper()
+	voter = founded(t, release)
+	learner = newNode(t, voter.site, "n2", release)
+	learner.run()
+	voter.addLearner(learner)
+	return voter, learner
+}
+
+func (n *node) wantLost(phrase string) {
+	n.t.Helper()
+	if s := n.wait("the member is lost", func(s status) bool { return s.Lost }); !strings.Contains(s.Reason, phrase) {
+		n.t.Fatalf("want it lost for %q, got %+v", phrase, s)
+	}
+}
+
+func (n *node) scribble(offset int64) {
+	n.t.Helper()
+	db, err := os.OpenFile(datadir.Database(n.DataDir), os.O_WRONLY, 0)
+	harness.Check(n.t, err)
+	defer db.Close()
+	info, err := db.Stat()
+	harness.Check(n.t, err)
+	_, err = db.WriteAt(bytes.Repeat([]byte("damage! "), int(min(info.Size()-offset, 1<<20)/8)), offset)
+	harness.Check(n.t, err)
+}
+
+func TestDamageThatEtcdDiesOn(t *testing.T) {
+	t.Parallel()
+	for _, release := range stock.Releases() {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			voter, n := pair(t, release)
+			old := n.site.Path("old")
+			restore := func() {
+				harness.Check(t, os.RemoveAll(n.DataDir))
+				n.site.Copy(old, n.DataDir)
+				n.orders.Run++ // A new run forgets the deaths before it.
+			}
+			n.meanwhile(func() { n.site.Copy(n.DataDir, old) })
+			n.waitState(cluster.KeeperRunning)
+			harness.Check(t, voter.Put(t.Context(), "later", nil))
+			n.meanwhile(func() {})
+			n.waitState(cluster.KeeperRunning)
+
+			n.meanwhile(restore)
+			n.wantLost("old copy")
+			for _, offset := range []int{0, 2 * os.Getpagesize()} {
+				n.meanwhile(func() { restore(); n.scribble(int64(offset)) })
+				n.wantLost("keeps dying")
+			}
+
+			// With no quorum, the log is all there is.
+			voter.stop()
+			n.wait("etcd is tried again", func(s status) bool { return !s.Lost && s.Crashes > gate.MaxFailures })
+		})
+	}
+}
+
+func TestABadEnvironmentIsNotLostData(t *testing.T) {
+	t.Parallel()
+	_, n := pair(t, stock.V37)
+	tls := n.orders.TLS
+	n.order(func(o *cluster.Orders) { o.Run, o.TLS.Peer.Key = 1, tls.CA })
+	s := n.wait("etcd keeps dying", func(s status) bool { return s.Lost || s.Crashes > gate.MaxFailures })
+	if s.Lost || !strings.Contains(s.Cause, "tls") {
+		t.Fatalf("a bad key gave %+v", s)
+	}
+	n.order(func(o *cluster.Orders) { o.TLS = tls })
+	n.waitState(cluster.KeeperRunning)
+}
+
+func TestAMembersLife(t *testing.T) {
+	t.Parallel()
+	voter, n := pair(t, stock.V37)
+
+	// Another agent saw it get further than its disk says.
+	n.report.Store(&cluster.Report{Epoch: cluster.Epoch{Cluster: n.orders.Cluster}, Acknowledged: map[cluster.MemberID]uint64{n.orders.Member: 1000}})
+	n.meanwhile(func() {})
+	n.wantLost("had reached 1000")
+	n.report.Store(nil)
+	pid := n.waitState(cluster.KeeperRunning).EtcdPID
+
+	// Its disk is wiped while it runs.
+	harness.Check(t, os.RemoveAll(n.DataDir))
+	n.wantLost("vanished")
+	if s := n.waitState(cluster.KeeperRunning); s.EtcdPID != pid {
+		t.Fatalf("etcd was restarted: %+v", s)
+	}
+	n.order(func(o *cluster.Orders) { o.Run++ })
+	n.waitReason("the data directory is empty")
+	n.wantEvent("DataLost", "vanished")
+
+	// It is replaced in place, and then removed behind the keeper's back.
+	harness.Check(t, voter.Remove(t.Context(), n.orders.Member))
+	if s := n.order(func(o *cluster.Orders) { o.Member = 0 }); s.Lost || s.State != cluster.KeeperIdle {
+		t.Fatalf("a spare gave %+v", s)
+	}
+	voter.addLearner(n)
+	harness.Check(t, voter.Remove(t.Context(), n.orders.Member))
+	n.wantEvent("DataArchived", "was removed")
+	if s := n.waitReason("was removed"); s.Lost || s.EtcdPID != 0 {
+		t.Fatalf("a removed member gave %+v", s)
+	}
+	if archives, _ := datadir.Archives(n.DataDir); len(archives) != 1 || datadir.Inspect(archives[0]).Member != n.orders.Member {
+		t.Fatalf("the archives are %v", archives)
+	}
+	if strings.Contains(voter.log(), "rejected connection on client") {
+		t.Fatal("the voter rejected a connection")
+	}
+}
