@@ -172,7 +172,7 @@ spec:
                       Unset, it is 45.
                     format: int32
                     maximum: 100
-                    minimum: 0
+                    minimum: 1
                     type: integer
                   minSize:
                     anyOf:
