@@ -181,6 +181,9 @@ func (p Process) Parent() (Process, []string, error) {
 	return parent, args, err
 }
 
+// Args returns the command line.
+func (p Process) Args() ([]string, error) { return p.strings("cmdline") }
+
 func (p Process) strings(file string) ([]string, error) {
 	data, err := os.ReadFile(p.path(file))
 	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00"), err

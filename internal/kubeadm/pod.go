@@ -12,7 +12,11 @@ import (
 // programs themselves, the last one given counts.
 func Flag(pod *corev1.Pod, name string) (value string, found bool) {
 	c := &pod.Spec.Containers[0]
-	words := slices.Concat(c.Command, c.Args)
+	return FlagIn(slices.Concat(c.Command, c.Args), name)
+}
+
+// FlagIn returns the value of a flag on a command line.
+func FlagIn(words []string, name string) (value string, found bool) {
 	for i, word := range words {
 		if v, ok := strings.CutPrefix(word, "--"+name+"="); ok {
 			value, found = v, true
