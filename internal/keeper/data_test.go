@@ -54,10 +54,10 @@ func TestDamageThatEtcdDiesOn(t *testing.T) {
 				n.orders.Run++ // A new run forgets the deaths before it.
 			}
 			n.meanwhile(func() { n.site.Copy(n.DataDir, old) })
-			n.waitState(cluster.KeeperRunning)
+			n.waitRunning()
 			harness.Check(t, voter.Put(t.Context(), "later", nil))
 			n.meanwhile(func() {})
-			n.waitState(cluster.KeeperRunning)
+			n.waitRunning()
 
 			n.meanwhile(restore)
 			n.wantLost("old copy")
@@ -83,7 +83,7 @@ func TestABadEnvironmentIsNotLostData(t *testing.T) {
 		t.Fatalf("a bad key gave %+v", s)
 	}
 	n.order(func(o *cluster.Orders) { o.TLS = tls })
-	n.waitState(cluster.KeeperRunning)
+	n.waitRunning()
 }
 
 func TestAMembersLife(t *testing.T) {
@@ -95,12 +95,12 @@ func TestAMembersLife(t *testing.T) {
 	n.meanwhile(func() {})
 	n.wantLost("had reached 1000")
 	n.report.Store(nil)
-	pid := n.waitState(cluster.KeeperRunning).EtcdPID
+	pid := n.waitRunning().EtcdPID
 
 	// Its disk is wiped while it runs.
 	harness.Check(t, os.RemoveAll(n.DataDir))
 	n.wantLost("vanished")
-	if s := n.waitState(cluster.KeeperRunning); s.EtcdPID != pid {
+	if s := n.waitRunning(); s.EtcdPID != pid {
 		t.Fatalf("etcd was restarted: %+v", s)
 	}
 	n.order(func(o *cluster.Orders) { o.Run++ })

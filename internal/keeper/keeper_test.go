@@ -38,7 +38,7 @@ func (n *node) wantProbe(path string, want int) {
 func TestRestartsOnlyWhenItMust(t *testing.T) {
 	t.Parallel()
 	n := founded(t, stock.V37)
-	first := n.waitState(cluster.KeeperRunning)
+	first := n.waitRunning()
 	n.wantProbe("/readyz", http.StatusOK)
 	if err := keeper.Run(t.Context(), n.config); !errors.Is(err, store.ErrLocked) {
 		t.Fatalf("a second keeper got %v", err)
@@ -53,7 +53,7 @@ func TestRestartsOnlyWhenItMust(t *testing.T) {
 	}
 
 	n.order(func(o *cluster.Orders) { o.Run = 7 })
-	s = n.waitState(cluster.KeeperRunning)
+	s = n.waitRunning()
 	if s.EtcdPID == first.EtcdPID || s.Run != 7 || s.Revision != 2 || s.Name != "renamed" || s.Crashes != 0 || n.asked.Load() != 0 {
 		t.Fatalf("an ordered restart gave %+v, after %d questions", s, n.asked.Load())
 	}
@@ -68,7 +68,7 @@ func TestRestartsOnlyWhenItMust(t *testing.T) {
 		n.wantProbe("/livez", http.StatusOK)
 		n.wantProbe("/readyz", http.StatusServiceUnavailable)
 	})
-	n.waitState(cluster.KeeperRunning)
+	n.waitRunning()
 	n.stop()
 	harness.Check(t, keeper.PortsFree(n.Address))
 	if s, err := keeper.ReadStatus(n.config.Dir); s != nil || err != nil || datadir.InUse(n.DataDir) {
@@ -94,7 +94,7 @@ func TestAnOrderFoundsOnce(t *testing.T) {
 	})
 	n.wait("etcd has died", func(s status) bool { return s.Crashes > 0 && strings.Contains(s.Cause, "auth") })
 	n.order(func(o *cluster.Orders) { o.Etcd = good })
-	n.waitState(cluster.KeeperRunning)
+	n.waitRunning()
 	harness.Check(t, n.Put(t.Context(), "kept", []byte("yes")))
 
 	n.stop()
@@ -125,7 +125,7 @@ func TestWaitsForPortsAndTheDataLock(t *testing.T) {
 	harness.Check(t, taken.Close())
 	n.waitReason("another etcd is using")
 	other.Kill()
-	if s := n.waitState(cluster.KeeperRunning); s.Crashes != 0 {
+	if s := n.waitRunning(); s.Crashes != 0 {
 		t.Fatalf("etcd was started too early: %+v", s)
 	}
 	n.wantKey()
@@ -159,7 +159,7 @@ func TestUndoesABadChange(t *testing.T) {
 	n.order(func(o *cluster.Orders) { o.Fallback = nil })
 	n.stop()
 	n.run()
-	if s := n.waitState(cluster.KeeperRunning); s.Revision != 1 || s.Reverted == nil || s.Crashes != 0 {
+	if s := n.waitRunning(); s.Revision != 1 || s.Reverted == nil || s.Crashes != 0 {
 		t.Fatalf("a new keeper gave %+v", s)
 	}
 
@@ -209,7 +209,7 @@ func TestAddressesAndListeners(t *testing.T) {
 	}
 
 	n.order(func(o *cluster.Orders) { o.Run, o.Address.Host = 1, "127.0.0.2" })
-	n.waitState(cluster.KeeperRunning)
+	n.waitRunning()
 	if keeper.PortFree(n.orders.Address.String()) == nil || keeper.PortsFree(n.Address) != nil {
 		t.Fatal("etcd and the probes have not moved")
 	}

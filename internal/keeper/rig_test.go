@@ -84,7 +84,7 @@ func (n *node) found() {
 	n.t.Helper()
 	n.run()
 	n.order(func(o *cluster.Orders) { o.Found = "token" })
-	n.waitState(cluster.KeeperRunning)
+	n.waitRunning()
 	etcd, err := n.Status(n.t.Context())
 	harness.Check(n.t, err)
 	n.order(func(o *cluster.Orders) { o.Found, o.Cluster, o.Member = "", etcd.Cluster, etcd.Member })
@@ -100,7 +100,7 @@ func (n *node) addLearner(other *node) {
 	other.order(func(o *cluster.Orders) {
 		o.Cluster, o.Member, o.Peers = list.Cluster, list.ByPeerURL(other.Address.PeerURL()).ID, []cluster.Address{n.Address}
 	})
-	other.waitState(cluster.KeeperRunning)
+	other.waitRunning()
 }
 
 func (n *node) run() {
@@ -138,9 +138,9 @@ func (n *node) wait(what string, ok func(status) bool) (found status) {
 	return found
 }
 
-func (n *node) waitState(state cluster.KeeperState) status {
+func (n *node) waitRunning() status {
 	n.t.Helper()
-	return n.wait("the keeper is "+string(state), func(s status) bool { return s.State == state })
+	return n.wait("etcd serves", func(s status) bool { return s.State == cluster.KeeperRunning })
 }
 
 func (n *node) waitReason(phrase string) status {
@@ -151,7 +151,7 @@ func (n *node) waitReason(phrase string) status {
 // signal sends etcd a signal, and waits until another etcd serves.
 func (n *node) signal(signal syscall.Signal) status {
 	n.t.Helper()
-	pid := n.waitState(cluster.KeeperRunning).EtcdPID
+	pid := n.waitRunning().EtcdPID
 	harness.Check(n.t, syscall.Kill(pid, signal))
 	return n.wait("another etcd serves", func(s status) bool { return s.State == cluster.KeeperRunning && s.EtcdPID != pid })
 }

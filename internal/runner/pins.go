@@ -158,7 +158,7 @@ func copyProgram(from, path string, verify func(copied string) error) error {
 	}
 	defer original.Close()
 	partial := path + ".partial"
-	defer os.Remove(partial)
+	defer func() { _ = os.Remove(partial) }()
 	file, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o700) //nolint:gosec // It is a program.
 	if err != nil {
 		return err
