@@ -7,9 +7,9 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 )
 
-// leastPatch returns the oldest release of a series from which etcd's upgrade
+// LeastPatch returns the oldest release of a series from which etcd's upgrade
 // guides allow the next series; earlier ones have membership bugs.
-func leastPatch(series cluster.Version) cluster.Version {
+func LeastPatch(series cluster.Version) cluster.Version {
 	series.Patch = map[int]int{5: 26, 6: 11}[series.Minor]
 	return series
 }
@@ -44,12 +44,12 @@ func (v *view) checkVersion(to cluster.Version) error {
 	for _, from := range versions {
 		switch between := (cluster.Version{Major: from.Major, Minor: (from.Minor + to.Minor) / 2}); {
 		case to.Minor-from.Minor > 1:
-			return fmt.Errorf("etcd %s to %s skips a minor version; go to %s or a later %d.%d first", from, to, leastPatch(between), between.Major, between.Minor)
+			return fmt.Errorf("etcd %s to %s skips a minor version; go to %s or a later %d.%d first", from, to, LeastPatch(between), between.Major, between.Minor)
 		case from.Minor-to.Minor > 1:
 			return fmt.Errorf("etcd %s to %s skips a minor version; go to %d.%d first", from, to, between.Major, between.Minor)
-		case to.Minor > from.Minor && from.Compare(leastPatch(from.Series())) < 0:
+		case to.Minor > from.Minor && from.Compare(LeastPatch(from.Series())) < 0:
 			return fmt.Errorf("etcd %s has membership bugs that an upgrade to %s would expose; go to %s or a later %d.%d first",
-				from, to, leastPatch(from.Series()), from.Major, from.Minor)
+				from, to, LeastPatch(from.Series()), from.Major, from.Minor)
 		}
 	}
 	return nil
