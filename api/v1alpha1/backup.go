@@ -14,6 +14,7 @@ type Backup struct {
 	// Keep is how many backups stay. Unset, it is 24.
 	Keep *int32 `json:"keep,omitempty"`
 	// MaxAge removes backups older than this, but never the last good one.
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	MaxAge *metav1.Duration `json:"maxAge,omitempty"`
 	// Continuous also stores every change, for restoring to a point in time.

@@ -81,10 +81,12 @@ type EtcdConfig struct {
 	// Quota is the largest size of the database. Unset, it is etcd's 2Gi.
 	Quota *resource.Quantity `json:"quota,omitempty"`
 	// Heartbeat is the time between the leader's heartbeats. Unset, it is 100ms.
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	Heartbeat *metav1.Duration `json:"heartbeat,omitempty"`
 	// ElectionTimeout is how long a follower waits for the leader, at least five
 	// heartbeats. Unset, it is 1s.
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	ElectionTimeout *metav1.Duration `json:"electionTimeout,omitempty"`
 	// ExtraArgs are further etcd flags, by name without the dashes. Flags for
@@ -96,10 +98,12 @@ type EtcdConfig struct {
 type Repair struct {
 	// ReplaceAfter is how long a voter may be down before a ready spare takes its
 	// place. Unset, it is 5m.
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	ReplaceAfter *metav1.Duration `json:"replaceAfter,omitempty"`
 	// HashCheckInterval is the time between comparisons of the members' data.
 	// Unset, it is 1h.
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	HashCheckInterval *metav1.Duration `json:"hashCheckInterval,omitempty"`
 }
@@ -122,6 +126,7 @@ type Defrag struct {
 type Certificates struct {
 	// Lifetime is that of a leaf certificate, from 10s. Each is renewed with a
 	// third of it left. Unset, it is 8760h.
+	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	Lifetime *metav1.Duration `json:"lifetime,omitempty"`
 }

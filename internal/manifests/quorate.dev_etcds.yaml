@@ -104,6 +104,7 @@ spec:
                   maxAge:
                     description: MaxAge removes backups older than this, but never
                       the last good one.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
                   recipients:
                     description: Recipients are age public keys. With any set, backups
@@ -155,6 +156,7 @@ spec:
                     description: |-
                       Lifetime is that of a leaf certificate, from 10s. Each is renewed with a
                       third of it left. Unset, it is 8760h.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
                 type: object
               defrag:
@@ -196,6 +198,7 @@ spec:
                     description: |-
                       ElectionTimeout is how long a follower waits for the leader, at least five
                       heartbeats. Unset, it is 1s.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
                   extraArgs:
                     additionalProperties:
@@ -207,6 +210,7 @@ spec:
                   heartbeat:
                     description: Heartbeat is the time between the leader's heartbeats.
                       Unset, it is 100ms.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
                   image:
                     description: |-
@@ -263,11 +267,13 @@ spec:
                     description: |-
                       HashCheckInterval is the time between comparisons of the members' data.
                       Unset, it is 1h.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
                   replaceAfter:
                     description: |-
                       ReplaceAfter is how long a voter may be down before a ready spare takes its
                       place. Unset, it is 5m.
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
                 type: object
               voters:
