@@ -42,12 +42,15 @@ var ErrGap = errors.New("etcd has compacted changes that were not yet stored")
 
 // Recorder stores every change of a cluster, in segments of whole revisions.
 type Recorder struct {
-	To         dest.Destination
+	// Open is called again after each failure, so new credentials are taken up.
+	Open       func() (dest.Destination, error)
 	Member     *etcd.Client
 	Cluster    cluster.ID
 	Recipients []age.Recipient
 	// Report is told of each point that has been stored, or why one was not.
 	Report func(Point, error)
+
+	to dest.Destination
 }
 
 // upload is a segment, or with no data a head.
@@ -59,15 +62,18 @@ type upload struct {
 func (u upload) weight() int64 { return min(int64(len(u.data))+entryBytes, backlogBytes) }
 
 // Run records the changes after a revision until ctx ends or the watch breaks.
-// In the second case it first stores what it has received.
+// It then stores what it has received, which may be the cluster's last words.
 func (r *Recorder) Run(ctx context.Context, after int64) error {
+	storing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(period, stop) })()
 	queue, room := make(chan upload, backlogBytes/entryBytes), semaphore.NewWeighted(backlogBytes)
 	var uploader sync.WaitGroup
 	uploader.Go(func() {
 		for u := range queue {
 			// A head that has something behind it is out of date.
 			if u.data != nil || len(queue) == 0 {
-				r.store(ctx, u)
+				r.store(storing, u)
 			}
 			room.Release(u.weight())
 		}
@@ -75,7 +81,11 @@ func (r *Recorder) Run(ctx context.Context, after int64) error {
 	defer uploader.Wait()
 	defer close(queue)
 	w := &recording{Recorder: r, last: after, leases: map[int64]bool{}, queue: queue, room: room}
-	return w.watch(ctx)
+	err := w.watch(ctx)
+	if !w.partial && len(w.plain) > 0 {
+		_ = w.cut(storing) // if this fails, the next run asks etcd again
+	}
+	return err
 }
 
 // store tries until it succeeds, because a segment left out would be a gap.
@@ -83,10 +93,18 @@ func (r *Recorder) store(ctx context.Context, u upload) {
 	point := Point{u.segment.last, u.segment.until}
 	for ctx.Err() == nil {
 		var err error
-		if u.data == nil {
-			err = putDocument(ctx, r.To, headName(r.Cluster), point)
-		} else {
-			err = r.To.Put(ctx, u.segment.name(), bytes.NewReader(u.data), int64(len(u.data)))
+		if r.to == nil {
+			r.to, err = r.Open()
+		}
+		switch {
+		case err != nil:
+		case u.data == nil:
+			err = putDocument(ctx, r.to, headName(r.Cluster), point)
+		default:
+			err = r.to.Put(ctx, u.segment.name(), bytes.NewReader(u.data), int64(len(u.data)))
+		}
+		if err != nil {
+			r.to = nil
 		}
 		if ctx.Err() == nil {
 			r.Report(point, err)
@@ -145,9 +163,6 @@ func (w *recording) watch(ctx context.Context) error {
 		case reply := <-replies:
 			err = w.receive(watching, reply)
 		}
-	}
-	if !w.partial && len(w.plain) > 0 {
-		_ = w.cut(ctx) // if this fails, the next run asks etcd again
 	}
 	return err
 }

@@ -147,14 +147,27 @@ func (b *bucket) Sweep(ctx context.Context, before time.Time) error {
 	var err error
 	// Only snapshots are uploaded in parts; other uploads may be another tool's.
 	for upload := range b.client.ListIncompleteUploads(ctx, b.at.Bucket, b.prefix(Snapshots), true) {
-		switch {
-		case upload.Err != nil:
-			err = upload.Err
-		case !upload.Initiated.IsZero() && upload.Initiated.Before(before):
-			err = cmp.Or(err, minio.Core{Client: b.client}.AbortMultipartUpload(ctx, b.at.Bucket, upload.Key, upload.UploadID))
+		if err = cmp.Or(err, upload.Err); upload.Err == nil {
+			err = cmp.Or(err, b.abortIfOld(ctx, upload, before))
 		}
 	}
 	return b.explain("sweep", Snapshots, err)
+}
+
+func (b *bucket) abortIfOld(ctx context.Context, upload minio.ObjectMultipartInfo, before time.Time) error {
+	core, began := minio.Core{Client: b.client}, upload.Initiated
+	// Some servers date only the parts.
+	if began.IsZero() {
+		parts, err := core.ListObjectParts(ctx, b.at.Bucket, upload.Key, upload.UploadID, 0, 1)
+		if err != nil || len(parts.ObjectParts) == 0 {
+			return err
+		}
+		began = parts.ObjectParts[0].LastModified
+	}
+	if began.IsZero() || !began.Before(before) {
+		return nil
+	}
+	return core.AbortMultipartUpload(ctx, b.at.Bucket, upload.Key, upload.UploadID)
 }
 
 func (b *bucket) explain(verb, name string, err error) error {

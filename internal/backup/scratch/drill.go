@@ -32,7 +32,7 @@ func Drill(ctx context.Context, etcd Etcd, db string) (keys int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	p, err := start(ctx, etcd, work)
+	p, err := start(ctx, etcd, work, "--heartbeat-interval=20", "--election-timeout=200")
 	if err != nil {
 		return 0, err
 	}

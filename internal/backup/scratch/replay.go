@@ -112,8 +112,9 @@ func commitAll(dir string) (last uint64, err error) {
 // apply runs etcd until it has applied the given index.
 func apply(ctx context.Context, etcd Etcd, work string, last uint64) error {
 	// Without a quorum etcd never handles signals, so it is killed; a batch limit
-	// of one has every change in the file by then.
-	flags := []string{"--backend-batch-limit=1"}
+	// of one has every change in the file by then. A sole voter must not lead
+	// meanwhile, or it would expire leases and raise the cluster's version.
+	flags := []string{"--backend-batch-limit=1", "--election-timeout=10000", "--initial-election-tick-advance=false"}
 	if etcd.Version.Compare(cluster.Version{Major: 3, Minor: 6}) >= 0 {
 		flags = append(flags, "--max-learners=64")
 	}

@@ -4,6 +4,7 @@
 package scratch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -11,12 +12,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/etcdflags"
+	"quorate.dev/quorate/internal/etcd/etcdlog"
 )
 
 // etcd wants HOST:PORT even for a unix socket, and makes a file of that name.
@@ -58,9 +59,9 @@ func start(ctx context.Context, etcd Etcd, work string, flags ...string) (*proce
 		"--name="+name, "--data-dir="+dataDir, "--log-level=warn", "--unsafe-no-fsync", "--quota-backend-bytes=-1",
 		"--listen-client-urls=unix://"+clientSocket, "--advertise-client-urls=unix://"+clientSocket,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster="+name+"="+peerURL,
-		"--listen-metrics-urls=unix://"+metricsSocket, "--enable-grpc-gateway=false", "--heartbeat-interval=20", "--election-timeout=200")...)
+		"--listen-metrics-urls=unix://"+metricsSocket, "--enable-grpc-gateway=false")...)
 	cmd.Args[0], cmd.Dir, cmd.Stderr = "etcd", work, log
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ETCD_") })
+	cmd.Env = etcdflags.Environment(os.Environ())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 
 	p, started := &process{dir, cancel, make(chan struct{})}, make(chan error)
@@ -104,20 +105,9 @@ func (p *process) await(ctx context.Context, done func(context.Context) bool) er
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			return fmt.Errorf("the scratch etcd exited: %s", p.lastWords())
+			log, _ := os.ReadFile(filepath.Join(p.work.Name(), "etcd.log"))
+			return fmt.Errorf("the scratch etcd exited: %s", cmp.Or(etcdlog.Explain(log).Cause, "it gave no reason"))
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-}
-
-func (p *process) lastWords() string {
-	log, _ := os.ReadFile(filepath.Join(p.work.Name(), "etcd.log"))
-	words := "it gave no reason"
-	for line := range strings.Lines(string(log)) {
-		if strings.HasPrefix(line, "panic:") || strings.HasPrefix(line, "flag provided") || strings.Contains(line, `"level":"fatal"`) {
-			line, _, _ = strings.Cut(strings.TrimSpace(line), `,"stacktrace"`)
-			words = fmt.Sprintf("%.400s", line)
-		}
-	}
-	return words
 }

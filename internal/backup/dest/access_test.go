@@ -1,0 +1,66 @@
+package dest
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/store"
+	"quorate.dev/quorate/test/harness"
+)
+
+var credentialFiles = []string{
+	"AWS_ACCESS_KEY_ID=id\nAWS_SECRET_ACCESS_KEY=s/e=c",
+	"\ufeff# backups\r\nexport AWS_ACCESS_KEY_ID=\"id\"\r\nexport AWS_SECRET_ACCESS_KEY='s/e=c' # rotated\r\n",
+	"[default]\naws_access_key_id = id\naws_secret_access_key = s/e=c\n[other]\naws_access_key_id = no\n",
+}
+
+func TestResolve(t *testing.T) {
+	dir := store.Dir(t.TempDir())
+	env := func(key string) string {
+		return map[string]string{"AWS_ACCESS_KEY_ID": "from-env", "AWS_SECRET_ACCESS_KEY": "hush", "AWS_REGION": "r"}[key]
+	}
+	a, err := Resolve(v1alpha1.S3{}, dir, env)
+	if err != nil || a.Credentials.ID != "from-env" || a.Region != "r" || strings.Contains(fmt.Sprintf("%v %#v", a, a), "hush") {
+		t.Errorf("from the environment: %+v, %v", a, err)
+	}
+	secret := v1alpha1.S3{SecretName: "s3"}
+	if _, err := Resolve(secret, dir, env); err == nil || !strings.Contains(err.Error(), "has not reached this node") {
+		t.Errorf("before the Secret arrived: %v", err)
+	}
+	file, _ := SecretFiles(dir)
+	for _, text := range credentialFiles {
+		harness.Check(t, os.WriteFile(file, []byte(text), 0o600))
+		if a, err := Resolve(secret, dir, env); err != nil || a.Credentials != (Credentials{ID: "id", Secret: "s/e=c"}) {
+			t.Errorf("%q gave %q, %v", text, a.Credentials.Secret, err)
+		}
+	}
+	if _, err := Open(Location{Bucket: "bucket"}, Access{}); err == nil || !strings.Contains(err.Error(), "no credentials") {
+		t.Errorf("without credentials: %v", err)
+	}
+}
+
+func FuzzCredentials(f *testing.F) {
+	for _, text := range credentialFiles {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if c, err := parseCredentials(text, "default"); err == nil && (c.ID == "" || c.Secret == "" || strings.Contains(c.ID+c.Secret, "\n")) {
+			t.Errorf("accepted %q and %q", c.ID, c.Secret)
+		}
+	})
+}
+
+func FuzzParse(f *testing.F) {
+	for _, text := range []string{"s3://bucket", "s3://bucket/a//b/", "/var/backups/", "s3://", "gs://x", "s3://id:key@bucket"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		l, err := Parse(text)
+		if again, _ := Parse(l.String()); err == nil && again != l {
+			t.Errorf("%q is %+v, and then %+v", text, l, again)
+		}
+	})
+}

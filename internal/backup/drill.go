@@ -1,0 +1,100 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/cluster"
+)
+
+// LogRoom is the disk that a new member's log takes: etcd allocates two files ahead.
+const LogRoom = 128 << 20
+
+// Drill restores a source into a scratch etcd in a new directory under parent,
+// and checks its contents and its host files.
+func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string) (v1alpha1.BackupResult, error) {
+	var none v1alpha1.BackupResult
+	work, err := os.MkdirTemp(parent, "quorate-drill-")
+	if err != nil {
+		return none, err
+	}
+	defer os.RemoveAll(work)
+	db := filepath.Join(work, "db")
+	fetched, err := s.Fetch(ctx, db, LogRoom)
+	if err != nil {
+		return none, err
+	}
+	if _, err := CheckHostFiles(ctx, s); err != nil && !errors.Is(err, ErrNoHostFiles) {
+		return none, err
+	}
+	if err := fetched.RunsOn(etcd.Version); err != nil {
+		return none, fmt.Errorf("cannot use %s: %w", fetched.Location, err)
+	}
+	keys, err := scratch.Drill(ctx, etcd, db)
+	if err != nil {
+		return none, fmt.Errorf("cannot use %s: %w", fetched.Location, err)
+	}
+	return v1alpha1.BackupResult{Location: fetched.Location, Time: metav1.Now(), Revision: fetched.Revision, Keys: keys}, nil
+}
+
+// CheckHostFiles reads a source's host files without writing any.
+func CheckHostFiles(ctx context.Context, s Source) (c hostfiles.Contents, err error) {
+	err = s.HostFiles(ctx, func(archive io.Reader, limit int64) (err error) {
+		c, err = hostfiles.Check(archive, limit)
+		return err
+	})
+	return c, err
+}
+
+// DrillLog is the outcome of a cluster's drills. It lies in the destination, so
+// it outlasts the coordinator and costs etcd no write.
+type DrillLog struct {
+	LastGood *v1alpha1.BackupResult `json:"lastGood,omitempty"`
+	// Tried is the time of the latest drill, and Error why it failed.
+	Tried time.Time `json:"tried"`
+	Error string    `json:"error,omitempty"`
+}
+
+func drillLogName(id cluster.ID) string { return fmt.Sprintf("drills/%s.json", id) }
+
+// ReadDrillLog returns an epoch's log, or else its nearest ancestor's.
+func ReadDrillLog(ctx context.Context, d dest.Destination, e cluster.Epoch) (DrillLog, error) {
+	ids := append([]cluster.ID{}, e.Ancestors...)
+	for ids = append(ids, e.Cluster); len(ids) > 0; ids = ids[:len(ids)-1] {
+		log, err := getDocument[DrillLog](ctx, d, drillLogName(ids[len(ids)-1]))
+		if !errors.Is(err, dest.ErrNotFound) && !isUnreadable(err) {
+			return log, err
+		}
+	}
+	return DrillLog{}, nil
+}
+
+// LogDrill adds the outcome of a drill to an epoch's log.
+func LogDrill(ctx context.Context, d dest.Destination, e cluster.Epoch, result v1alpha1.BackupResult, failure error) error {
+	log, err := ReadDrillLog(ctx, d, e)
+	if err != nil {
+		return err
+	}
+	if log.Tried, log.Error = time.Now().UTC(), ""; failure != nil {
+		log.Error = failure.Error()
+	} else {
+		log.LastGood = &result
+	}
+	return putDocument(ctx, d, drillLogName(e.Cluster), log)
+}
+
+// Result sums a backup up for status.
+func (b *Backup) Result() *v1alpha1.BackupResult {
+	return &v1alpha1.BackupResult{Location: b.Location, Time: metav1.NewTime(b.Time), Revision: b.Revision, Size: b.Snapshot.Size}
+}

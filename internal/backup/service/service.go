@@ -1,0 +1,167 @@
+// Package service is the backup work of the agent that coordinates: snapshots
+// on a schedule, continuous backup and drills. What it has done is known from
+// the destination, so any agent can take over, and etcd is never written to.
+package service
+
+import (
+	"context"
+	"os"
+	"reflect"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/store"
+)
+
+// Node is what the service needs of its agent.
+type Node struct {
+	Name string
+	Dir  store.Dir
+	// Member returns the best member to read from now, and its name.
+	Member func(context.Context) (string, *etcd.Client, error)
+	// Etcd returns the program for drills.
+	Etcd func() scratch.Etcd
+	// Event notes something in the journal.
+	Event func(kind, message string, warning bool)
+}
+
+// Duty is the backups of one epoch.
+type Duty struct {
+	Spec  v1alpha1.Backup
+	Epoch cluster.Epoch
+}
+
+// Open returns the duty's destination. Credentials are read afresh each time.
+func (d Duty) Open(dir store.Dir) (dest.Destination, error) {
+	at, access, err := d.locate(dir)
+	if err != nil {
+		return nil, err
+	}
+	return dest.Open(at, access)
+}
+
+func (d Duty) locate(dir store.Dir) (at dest.Location, access dest.Access, err error) {
+	if at, err = dest.Parse(d.Spec.Destination); err == nil && at.IsS3() {
+		access, err = dest.Resolve(d.Spec.S3, dir, os.Getenv)
+	}
+	return at, access, err
+}
+
+// Service does a duty while it has one.
+type Service struct {
+	node Node
+	// taking makes backups on this node wait for each other.
+	taking chan struct{}
+
+	mu      sync.Mutex
+	current *shift
+	shifts  sync.WaitGroup
+}
+
+// New returns a service with no duty.
+func New(node Node) *Service { return &Service{node: node, taking: make(chan struct{}, 1)} }
+
+// Assign starts, changes or, with nil, ends the duty. It does not block.
+func (s *Service) Assign(ctx context.Context, duty *Duty) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current != nil && duty != nil && reflect.DeepEqual(s.current.Duty, *duty) {
+		return
+	}
+	if s.current != nil {
+		s.current.end()
+		s.current = nil
+	}
+	if duty == nil || duty.Spec.Destination == "" {
+		return
+	}
+	ctx, end := context.WithCancel(ctx)
+	sh := &shift{Service: s, Duty: *duty, end: end, needed: make(chan struct{}, 1),
+		status: v1alpha1.BackupStatus{Node: s.node.Name, Since: metav1.Now()}}
+	s.current = sh
+	s.shifts.Go(func() { sh.keepSchedule(ctx) })
+	if duty.Spec.Continuous {
+		sh.status.Continuous = &v1alpha1.ContinuousStatus{}
+		s.shifts.Go(func() { sh.keepRecording(ctx) })
+	}
+	if duty.Spec.Drill.Schedule != "" {
+		s.shifts.Go(func() { sh.keepDrilling(ctx) })
+	}
+}
+
+// Close ends the duty, and waits until its work has stopped.
+func (s *Service) Close() {
+	s.Assign(context.Background(), nil)
+	s.shifts.Wait()
+}
+
+// Status returns nil on a node with no duty.
+func (s *Service) Status() *v1alpha1.BackupStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return nil
+	}
+	return s.current.status.DeepCopy()
+}
+
+// Refresh has the node on duty, if this is it, look at the destination again.
+func (s *Service) Refresh(ctx context.Context) {
+	s.mu.Lock()
+	sh := s.current
+	s.mu.Unlock()
+	if sh != nil {
+		_, _ = sh.look(ctx) // the schedule reports a destination that fails
+	}
+}
+
+// Create takes a backup now, on any node, and then applies the retention.
+func (s *Service) Create(ctx context.Context, duty Duty) (backup.Backup, error) {
+	select {
+	case s.taking <- struct{}{}:
+		defer func() { <-s.taking }()
+	case <-ctx.Done():
+		return backup.Backup{}, ctx.Err()
+	}
+	to, err := duty.Open(s.node.Dir)
+	if err != nil {
+		return backup.Backup{}, err
+	}
+	name, member, err := s.node.Member(ctx)
+	if err != nil {
+		return backup.Backup{}, err
+	}
+	b, err := backup.Take(ctx, to, backup.Order{Member: member, Name: name, Epoch: duty.Epoch, Recipients: duty.Spec.Recipients, Include: duty.Spec.Include})
+	if err != nil {
+		return b, err
+	}
+	s.node.Event("BackupTaken", "took a backup from "+name+": "+b.Location, false)
+	if err := prune(ctx, to, duty); err != nil && ctx.Err() == nil {
+		s.node.Event("PruningFailed", "cannot remove old backups: "+err.Error(), true)
+	}
+	return b, nil
+}
+
+func prune(ctx context.Context, in dest.Destination, duty Duty) error {
+	retention := backup.Retention{Keep: duty.Spec.KeepOrDefault()}
+	if duty.Spec.MaxAge != nil {
+		retention.MaxAge = duty.Spec.MaxAge.Duration
+	}
+	log, err := backup.ReadDrillLog(ctx, in, duty.Epoch)
+	if err != nil {
+		return err
+	}
+	// While drills fail, the newer backups are not known to be good.
+	if log.Error != "" && log.LastGood != nil {
+		retention.Proven = log.LastGood.Location
+	}
+	return backup.Prune(ctx, in, duty.Epoch, retention, time.Now())
+}

@@ -1,0 +1,286 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
+)
+
+const (
+	// baseSchedule bounds the changes that a restore replays, when continuous
+	// backup is on and no schedule is.
+	baseSchedule = "@every 24h"
+	// longestSleep lets a wait notice that the clock was set.
+	longestSleep = time.Minute
+)
+
+// shift is one node's turn at a duty.
+type shift struct {
+	*Service
+	Duty
+	end context.CancelFunc
+	// needed asks for a snapshot out of turn.
+	needed chan struct{}
+	// These are guarded by the service's mutex.
+	status v1alpha1.BackupStatus
+	// gapAfter is the newest backup whose changes are known to be lost.
+	gapAfter string
+}
+
+func (s *shift) update(change func(*v1alpha1.BackupStatus)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.status)
+}
+
+// sleep returns false if ctx ended first.
+func sleep(ctx context.Context, until time.Time, wake <-chan struct{}) bool {
+	for left := time.Until(until); left > 0; left = time.Until(until) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-wake:
+			return true
+		case <-time.After(min(left, longestSleep)):
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// sight is what the destination holds of this epoch.
+type sight struct {
+	// newest is nil if there is no good backup; reach is how far it can be restored.
+	newest *backup.Backup
+	reach  backup.Point
+	// next is when a backup is due, or zero for never.
+	next   time.Time
+	drills backup.DrillLog
+}
+
+// look reads the destination, and brings the status in line with it.
+func (s *shift) look(ctx context.Context) (v sight, err error) {
+	in, err := s.Open(s.node.Dir)
+	if err != nil {
+		return v, err
+	}
+	catalog, err := backup.List(ctx, in)
+	if err != nil {
+		return v, err
+	}
+	if v.drills, err = backup.ReadDrillLog(ctx, in, s.Epoch); err != nil {
+		return v, err
+	}
+	if v.newest = catalog.Newest(s.Epoch.Cluster); v.newest != nil {
+		v.reach = catalog.Reach(v.newest)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Spec.Schedule != "" || s.Spec.Continuous {
+		schedule, err := backup.ParseSchedule(cmp.Or(s.Spec.Schedule, baseSchedule))
+		if err != nil {
+			return v, fmt.Errorf("the schedule %w", err)
+		}
+		if v.next = s.status.Since.Time; v.newest != nil && v.newest.Location != s.gapAfter {
+			v.next = schedule.Next(v.newest.Time)
+		}
+		s.status.Next = new(metav1.NewTime(v.next))
+	}
+	if v.next.IsZero() || v.next.After(time.Now()) {
+		s.status.Error = ""
+	}
+	if v.newest != nil {
+		s.status.Last = v.newest.Result()
+	}
+	s.status.LastDrill, s.status.DrillError = v.drills.LastGood, v.drills.Error
+	return v, nil
+}
+
+// keepSchedule takes a backup whenever the newest in the destination is too old,
+// so a change of coordinator neither skips one nor takes it twice.
+func (s *shift) keepSchedule(ctx context.Context) {
+	for pause := time.Second; ctx.Err() == nil; {
+		v, err := s.look(ctx)
+		switch {
+		case err != nil:
+		case v.next.IsZero():
+			return
+		case v.next.After(time.Now()):
+			pause = time.Second
+			sleep(ctx, v.next, s.needed)
+			continue
+		default:
+			var b backup.Backup
+			if b, err = s.Create(ctx, s.Duty); err == nil && b.Stale {
+				err = fmt.Errorf("%s had no quorum, so its backup may be stale", b.Member)
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		s.note(err, func(status *v1alpha1.BackupStatus) *string { return &status.Error }, "BackupFailed")
+		if err != nil {
+			sleep(ctx, time.Now().Add(pause), nil)
+			pause = min(2*pause, time.Minute)
+		}
+	}
+}
+
+// note puts an outcome in the status, and the first of a run of failures in the journal.
+func (s *shift) note(err error, field func(*v1alpha1.BackupStatus) *string, kind string) {
+	var first bool
+	s.update(func(status *v1alpha1.BackupStatus) {
+		text := field(status)
+		if first, *text = *text == "", ""; err != nil {
+			*text = fmt.Sprintf("%.400s", err)
+		}
+	})
+	if first && err != nil {
+		s.node.Event(kind, err.Error(), true)
+	}
+}
+
+func continuousError(status *v1alpha1.BackupStatus) *string { return &status.Continuous.Error }
+
+var errNoBase = errors.New("it waits for a snapshot to begin from")
+
+func (s *shift) keepRecording(ctx context.Context) {
+	for pause := time.Duration(0); sleep(ctx, time.Now().Add(pause), nil); {
+		began := time.Now()
+		err := s.record(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, errNoBase), errors.Is(err, backup.ErrGap):
+			select {
+			case s.needed <- struct{}{}:
+			default:
+			}
+		}
+		if !errors.Is(err, errNoBase) {
+			s.note(err, continuousError, "ContinuousBackupInterrupted")
+		}
+		if time.Since(began) > 10*time.Second {
+			pause = 0
+		}
+		pause = min(pause+100*time.Millisecond, 2*time.Second)
+	}
+}
+
+// record stores changes from where the destination's newest window ends.
+func (s *shift) record(ctx context.Context) error {
+	v, err := s.look(ctx)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	baseless := v.newest == nil || v.newest.Location == s.gapAfter
+	s.mu.Unlock()
+	if baseless {
+		return errNoBase
+	}
+	recorder := backup.Recorder{Cluster: s.Epoch.Cluster}
+	recorder.Open = func() (dest.Destination, error) { return s.Open(s.node.Dir) }
+	recorder.Report = func(p backup.Point, err error) {
+		if s.note(err, continuousError, "ContinuousBackupInterrupted"); err == nil {
+			s.reached(p)
+		}
+	}
+	if recorder.Recipients, err = backup.ParseRecipients(s.Spec.Recipients); err != nil {
+		return err
+	}
+	if _, recorder.Member, err = s.node.Member(ctx); err != nil {
+		return err
+	}
+	s.reached(v.reach)
+	if err = recorder.Run(ctx, v.reach.Revision); errors.Is(err, backup.ErrGap) {
+		s.mu.Lock()
+		s.gapAfter = v.newest.Location
+		s.mu.Unlock()
+	}
+	return err
+}
+
+func (s *shift) reached(p backup.Point) {
+	s.update(func(status *v1alpha1.BackupStatus) {
+		status.Continuous.Revision, status.Continuous.Time = p.Revision, metav1.NewTime(p.Time)
+	})
+}
+
+func (s *shift) keepDrilling(ctx context.Context) {
+	schedule, err := backup.ParseSchedule(s.Spec.Drill.Schedule)
+	if err != nil {
+		s.update(func(status *v1alpha1.BackupStatus) { status.DrillError = "the schedule " + err.Error() })
+		return
+	}
+	// tried holds even when the destination would not take the log.
+	var tried time.Time
+	for pause := time.Second; ctx.Err() == nil; {
+		v, err := s.look(ctx)
+		if v.drills.Tried.After(tried) {
+			tried = v.drills.Tried
+		}
+		switch next := schedule.Next(tried); {
+		case err != nil || v.newest == nil:
+			sleep(ctx, time.Now().Add(pause), nil)
+			pause = min(2*pause, time.Minute)
+		case !tried.IsZero() && next.After(time.Now()):
+			sleep(ctx, next, nil)
+		default:
+			s.drill(ctx)
+			tried, pause = time.Now(), time.Second
+		}
+	}
+}
+
+func (s *shift) drill(ctx context.Context) {
+	result, failure := s.tryNewest(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	if failure == nil {
+		s.node.Event("DrillPassed", fmt.Sprintf("restored %s into a scratch etcd, which served its %d keys", result.Location, result.Keys), false)
+	}
+	s.note(failure, func(status *v1alpha1.BackupStatus) *string { return &status.DrillError }, "DrillFailed")
+	in, err := s.Open(s.node.Dir)
+	if err == nil {
+		err = backup.LogDrill(ctx, in, s.Epoch, result, failure)
+	}
+	if err != nil && ctx.Err() == nil {
+		s.node.Event("DrillNotLogged", err.Error(), true)
+	}
+}
+
+func (s *shift) tryNewest(ctx context.Context) (result v1alpha1.BackupResult, err error) {
+	request := backup.Request{Epoch: s.Epoch}
+	if request.From, request.Access, err = s.locate(s.node.Dir); err != nil {
+		return result, err
+	}
+	if request.Identities, err = backup.ReadIdentities(s.Spec.Drill.IdentityFile); err != nil {
+		return result, err
+	}
+	// A killed agent leaves its drill behind.
+	work := s.node.Dir.Path("drill")
+	if err := errors.Join(os.RemoveAll(work), os.MkdirAll(work, 0o700)); err != nil {
+		return result, err
+	}
+	// Retention may remove the backup between finding it and reading it.
+	for range 3 {
+		var source backup.Source
+		if source, err = backup.Find(ctx, request); err == nil {
+			result, err = backup.Drill(ctx, source, s.node.Etcd(), work)
+		}
+		if !errors.Is(err, dest.ErrNotFound) {
+			break
+		}
+	}
+	return result, err
+}
