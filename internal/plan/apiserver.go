@@ -25,6 +25,11 @@ func (v *view) staleAPIServers() []*cluster.Node {
 	})
 }
 
+// apiServersCurrent reports whether no API server's restart is due or under way.
+func (v *view) apiServersCurrent() bool {
+	return len(v.staleAPIServers()) == 0 && (v.rec.Step == nil || v.rec.Step.Kind != cluster.StepAPIServer)
+}
+
 func (v *view) apiServerDown(n *cluster.Node) bool {
 	return v.apiServer(n) != nil && !v.apiServer(n).Ready
 }

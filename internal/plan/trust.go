@@ -21,7 +21,7 @@ func (v *view) behindTrust() []*cluster.Node {
 // bookTrust moves a CA rotation to its next phase once every node has done its
 // part. The restarts that a phase needs are rollOut's.
 func (v *view) bookTrust() *Decision {
-	if !v.rotating() || len(v.behindTrust()) > 0 || !v.rolledOut() || len(v.staleAPIServers()) > 0 {
+	if !v.rotating() || len(v.behindTrust()) > 0 || !v.rolledOut() || !v.apiServersCurrent() {
 		return nil
 	}
 	e := v.edit()
