@@ -212,6 +212,16 @@ func (r *Record) Revision(number int64) *Revision {
 	return find(r.Revisions, func(v *Revision) bool { return v.Number == number })
 }
 
+// Good returns the newest revision that every member has run, or else the target.
+func (r *Record) Good() *Revision {
+	for i, revision := range slices.Backward(r.Revisions) {
+		if revision.Complete {
+			return &r.Revisions[i]
+		}
+	}
+	return r.Revision(r.Target)
+}
+
 // Clone returns a copy whose lists and step can be changed. What its entries
 // point to is shared: replace it, never change it.
 func (r *Record) Clone() *Record {

@@ -104,6 +104,18 @@ func (v *view) unsettledRecord() *Decision {
 	return nil
 }
 
+// inheritRecord has a new coordinator write the record again while an alarm
+// leaves the agents to order records. As in raft, one that a majority holds from
+// an earlier term could still be overruled by a minority's from a later one.
+func (v *view) inheritRecord() *Decision {
+	if leader := v.etcd(v.leader); len(leader.Alarms) == 0 || v.rec.Term >= leader.Term {
+		return nil
+	}
+	e := v.edit()
+	e.says = "take over the record while etcd takes no writes"
+	return e.write()
+}
+
 // idle says why there is nothing to do.
 func (v *view) idle() *Decision {
 	switch {

@@ -115,7 +115,7 @@ func (v *view) next() *Decision {
 	if v.rec.Released {
 		return remark("nothing to do; the cluster has been released")
 	}
-	if d := first(v, (*view).fenced, (*view).noQuorum, (*view).silentCoordinator, (*view).unsettledRecord, (*view).books); d != nil {
+	if d := first(v, (*view).fenced, (*view).noQuorum, (*view).silentCoordinator, (*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
 		return d
 	}
 	if v.rec.Step == nil {

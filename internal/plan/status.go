@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -70,6 +71,20 @@ func Unplaced(obs *cluster.Observation, reason, next string) v1alpha1.Status {
 	status := v1alpha1.Status{ObservedAt: metav1.NewTime(obs.At), Members: []v1alpha1.MemberStatus{}, Next: next}
 	for _, kind := range []string{v1alpha1.Available, v1alpha1.Progressing, v1alpha1.Degraded, v1alpha1.Upgradeable} {
 		status.Conditions = append(status.Conditions, v.condition(kind, metav1.ConditionFalse, reason, "this node belongs to no cluster"))
+	}
+	return status
+}
+
+// Unobserved is the status of a cluster of which only the record is known.
+func Unobserved(rec *cluster.Record, now time.Time, why string) v1alpha1.Status {
+	status := Status(rec, &cluster.Observation{At: now})
+	status.Next = why
+	for i := range status.Conditions {
+		c := &status.Conditions[i]
+		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, "NotObserved", "the members could not be asked"
+	}
+	for i := range status.Members {
+		status.Members[i].Health, status.Members[i].Message = v1alpha1.Unknown, ""
 	}
 	return status
 }

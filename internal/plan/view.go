@@ -110,15 +110,7 @@ func (v *view) overdue(limit time.Duration) bool { return v.since(v.rec.Step.Beg
 
 func (v *view) target() *cluster.Revision { return v.rec.Revision(v.rec.Target) }
 
-// good returns the newest revision that every member has run, or else the target.
-func (v *view) good() *cluster.Revision {
-	for i, r := range slices.Backward(v.rec.Revisions) {
-		if r.Complete {
-			return &v.rec.Revisions[i]
-		}
-	}
-	return v.target()
-}
+func (v *view) good() *cluster.Revision { return v.rec.Good() }
 
 func (v *view) alarms(kind cluster.AlarmKind) []cluster.Alarm {
 	if v.leader == nil {

@@ -1,0 +1,185 @@
+// Package agent is the long-running part of quorate on each node. It owns the
+// state directory, observes the cluster, keeps the node's certificates and its
+// keeper's orders in line with the record, and does whatever the planner says
+// falls to this node. It decides nothing itself.
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/record"
+	"quorate.dev/quorate/internal/store"
+)
+
+// Config is how an agent is started.
+type Config struct {
+	Dir     store.Dir
+	Name    string
+	Address cluster.Address
+	// DataDir is etcd's. Unset, it is the one last given, or else Dir/etcd.
+	DataDir string
+}
+
+// agent is a node, whether or not it belongs to a cluster.
+type agent struct {
+	Config
+	identity identity
+	site     atomic.Pointer[site]
+	journal  *store.Journal
+	level    slog.LevelVar
+	// changed fires when the record, the keeper or anything else worth a new
+	// look has changed.
+	changed signal
+
+	// life ends when the agent does, and fail ends it with a cause.
+	life  context.Context
+	fail  context.CancelCauseFunc
+	group *errgroup.Group
+
+	// entering is held while the node founds, joins or leaves a cluster.
+	entering sync.Mutex
+	// current is nil while the node belongs to no cluster.
+	current atomic.Pointer[tenure]
+	// hangUp ends the connections of a cluster that the node has left.
+	hangUp signal
+}
+
+// Run runs an agent until ctx ends. It leaves the keeper and etcd running.
+func Run(ctx context.Context, config Config) error {
+	if err := cluster.CheckName(config.Name); err != nil {
+		return err
+	}
+	lock, err := store.Lock(config.Dir.AgentLock())
+	if errors.Is(err, store.ErrLocked) {
+		return fmt.Errorf("another agent is already running in %s", config.Dir)
+	} else if err != nil {
+		return fmt.Errorf("cannot use %s as the state directory: %w", config.Dir, err)
+	}
+	defer lock.Close()
+
+	a := &agent{Config: config}
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &a.level})))
+	a.life, a.fail = context.WithCancelCause(ctx)
+	a.group = new(errgroup.Group)
+	if err := a.start(); err != nil {
+		a.fail(err)
+	}
+	<-a.life.Done()
+	_ = a.group.Wait() // Each failure has gone to a.fail.
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(a.life)
+}
+
+func (a *agent) start() error {
+	held, secrets, err := record.Read(a.Dir)
+	if err != nil {
+		return err
+	}
+	pending, err := store.Load[founding](foundingFile(a.Dir))
+	if err != nil {
+		return err
+	}
+	nodes, err := a.listenToNodes()
+	if err != nil {
+		return err
+	}
+	if err := a.load(held.Record != nil, pending != nil); err != nil {
+		return errors.Join(err, nodes.Close())
+	}
+	server := a.routes()
+	if held.Record != nil {
+		err = errors.Join(store.Remove(foundingFile(a.Dir)), a.takeOffice(secrets, held))
+	} else if pending != nil {
+		a.resumeFounding(*pending)
+	}
+	if err != nil {
+		return errors.Join(err, nodes.Close())
+	}
+	a.run(func() error { return a.serveNodes(server, nodes) })
+	local, err := agentapi.Listen(a.Dir)
+	if err != nil {
+		return fmt.Errorf("cannot open the agent's socket: %w", err)
+	}
+	a.run(func() error { return server.ServeLocal(a.life, local) })
+	slog.Info("agent started", "name", a.Name, "address", a.Address, "node", a.identity.ID, "inCluster", held.Record != nil)
+	return nil
+}
+
+// run starts work that the agent waits for when it ends. An error ends the agent.
+func (a *agent) run(work func() error) {
+	a.group.Go(func() error {
+		if err := work(); err != nil {
+			a.fail(err)
+		}
+		return nil
+	})
+}
+
+func (a *agent) listenToNodes() (net.Listener, error) {
+	l, err := new(net.ListenConfig).Listen(a.life, "tcp", a.Address.Agent())
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return nil, fmt.Errorf("the agent cannot listen on %s: %w", a.Address.Agent(), op.Err)
+	}
+	return l, err
+}
+
+// serveNodes serves the other agents. An idle agent shows a credential that
+// nobody trusts, and so trusts nobody.
+func (a *agent) serveNodes(server *agentapi.Server, l net.Listener) error {
+	nobody, err := pki.NewNodeCredential(pki.NewSecrets(), a.identity.ID)
+	if err != nil {
+		return err
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		credential := nobody
+		if t := a.current.Load(); t != nil {
+			credential = t.credential
+		}
+		config := credential.ServerTLS().Clone()
+		config.NextProtos = []string{"h2", "http/1.1"}
+		return config, nil
+	}}
+	for {
+		ctx, cancel := context.WithCancel(a.life)
+		hungUp := a.hangUp.wait()
+		go func() {
+			defer cancel()
+			select {
+			case <-hungUp:
+			case <-ctx.Done():
+			}
+		}()
+		err := server.ServeNodes(ctx, tls.NewListener(l, config), pki.IsNode)
+		if cancel(); err != nil || a.life.Err() != nil {
+			return err
+		}
+		if l, err = a.listenToNodes(); err != nil {
+			return err
+		}
+	}
+}
+
+// note adds an event of this node's own to its journal.
+func (a *agent) note(event cluster.Event) {
+	event.Time, event.By = time.Now(), a.Name
+	slog.Info("event", "kind", event.Kind, "message", event.Message)
+	if err := a.journal.Append(event); err != nil {
+		slog.Warn("cannot write to the journal", "error", err)
+	}
+}

@@ -1,0 +1,175 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/spec"
+	"quorate.dev/quorate/internal/store"
+)
+
+// foundTimeout bounds the first start of an empty etcd.
+const foundTimeout = 2 * time.Minute
+
+// founding is the one-time order to found a cluster. It is on disk from the
+// moment that init is accepted until the first record is, so a crash resumes it.
+type founding struct {
+	Token     string          `json:"token"`
+	Spec      v1alpha1.Spec   `json:"spec"`
+	Bootstrap bool            `json:"bootstrap,omitempty"`
+	Version   cluster.Version `json:"version"`
+	Secrets   pki.Secrets     `json:"secrets"`
+	Trust     cluster.Trust   `json:"trust"`
+}
+
+func foundingFile(dir store.Dir) string { return dir.Path("founding.json") }
+
+// vacant returns an error unless the node is free to enter a cluster. The caller
+// holds a.entering.
+func (a *agent) vacant() error {
+	if t := a.current.Load(); t != nil {
+		return fmt.Errorf("this node already belongs to cluster %s; `quorate status` shows it", t.replica.Get().Epoch.Cluster)
+	}
+	return keeper.PortsFree(a.Address)
+}
+
+func (a *agent) init(ctx context.Context, req agentapi.InitRequest) (plan.Receipt, error) {
+	a.entering.Lock()
+	defer a.entering.Unlock()
+	f, err := a.planFounding(ctx, req)
+	if err != nil {
+		return plan.Receipt{}, err
+	}
+	if err := store.Save(foundingFile(a.Dir), f); err != nil {
+		return plan.Receipt{}, err
+	}
+	rec, err := a.found(f)
+	if err != nil {
+		return plan.Receipt{}, err
+	}
+	return plan.Receipt{
+		Goal:    plan.Goal{Kind: plan.Joined, After: rec.Position(), Node: a.identity.ID},
+		Summary: fmt.Sprintf("founded cluster %s with etcd %s", rec.Epoch.Cluster, f.Version),
+	}, nil
+}
+
+// planFounding checks everything that can be checked, and changes nothing.
+func (a *agent) planFounding(ctx context.Context, req agentapi.InitRequest) (founding, error) {
+	site := a.site.Load()
+	f := founding{Token: rand.Text(), Spec: req.Spec, Bootstrap: req.Bootstrap, Secrets: pki.NewSecrets()}
+	if err := spec.Validate(req.Spec); err != nil {
+		return f, err
+	}
+	if err := a.vacant(); err != nil {
+		return f, err
+	}
+	switch held, err := datadir.HasData(site.dataDir); {
+	case err != nil:
+		return f, err
+	case held:
+		return f, fmt.Errorf("%s already holds etcd data; take a running cluster over with `quorate adopt`, or move the data away", site.dataDir)
+	}
+	var err error
+	if len(req.CACert)+len(req.CAKey) > 0 {
+		f.Trust, f.Secrets.CAKey, err = pki.Import(req.CACert, req.CAKey, time.Now())
+	} else {
+		f.Trust.Signer, err = pki.NewAuthority(f.Secrets, nil, time.Now())
+	}
+	if err != nil {
+		return f, err
+	}
+	f.Trust.Generation = 1
+	f.Version, err = site.runner.Check(ctx, req.Spec.Etcd)
+	return f, err
+}
+
+func (a *agent) resumeFounding(f founding) {
+	a.entering.Lock()
+	a.run(func() error {
+		defer a.entering.Unlock()
+		if _, err := a.found(f); err != nil && a.life.Err() == nil {
+			slog.Error("cannot finish founding the cluster", "error", err)
+		}
+		return nil
+	})
+}
+
+// found carries out the order. If etcd does not serve, the node is idle again.
+func (a *agent) found(f founding) (*cluster.Record, error) {
+	status, err := a.startFounder(f)
+	if a.life.Err() != nil {
+		return nil, errors.New("the agent is stopping; it finishes founding the cluster when it is started again")
+	}
+	if err != nil {
+		a.note(cluster.Event{Kind: "FoundingFailed", Node: a.Name, Message: err.Error(), Warning: true})
+		if undo := a.dismantle(a.site.Load(), func(cluster.Data) bool { return true }); undo != nil {
+			return nil, errors.Join(err, undo)
+		}
+		return nil, errors.Join(err, store.Remove(foundingFile(a.Dir)))
+	}
+	founder := cluster.Node{ID: a.identity.ID, Name: a.Name, Address: a.Address, Member: status.Member, Since: time.Now(), Bootstrap: f.Bootstrap}
+	rec := plan.Found(f.Spec, founder, status.Cluster, f.Version, f.Trust)
+	sealed, err := pki.Seal(f.Secrets, rec)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.enter(f.Secrets, sealed); err != nil {
+		return nil, err
+	}
+	return rec, store.Remove(foundingFile(a.Dir))
+}
+
+// startFounder returns once the first member serves.
+func (a *agent) startFounder(f founding) (*cluster.EtcdStatus, error) {
+	ctx, cancel := context.WithTimeout(a.life, foundTimeout)
+	defer cancel()
+	site, orders := a.site.Load(), a.baseOrders()
+	_, err := pki.Ensure(a.certificates(f.Secrets, f.Trust, f.Spec.Certificates.LifetimeOrDefault()), time.Now())
+	if err != nil {
+		return nil, err
+	}
+	orders.Serial, orders.Found = 1, f.Token
+	if orders.Etcd, err = site.runner.Prepare(ctx, cluster.Revision{Number: 1, Config: f.Spec.Etcd, Version: f.Version}); err != nil {
+		return nil, err
+	}
+	if err := keeper.WriteOrders(a.Dir, orders); err != nil {
+		return nil, err
+	}
+	members := etcd.NewPool(pki.ClientTLS(orders.TLS))
+	defer members.Close()
+	for why := "it did not start"; ; {
+		if err := site.runner.Ensure(ctx, orders); err != nil {
+			return nil, err
+		}
+		switch k, _ := keeper.ReadStatus(a.Dir); {
+		case k == nil:
+		case k.State == cluster.KeeperRefused:
+			return nil, fmt.Errorf("etcd cannot start: %s", k.Reason)
+		case k.State == cluster.KeeperRunning:
+			status, err := members.At(k.Address).Status(ctx)
+			if err == nil {
+				return status, nil
+			}
+			why = err.Error()
+		case k.Crashes >= 3:
+			return nil, fmt.Errorf("etcd exited: %s", k.Cause)
+		case k.Reason != "":
+			why = k.Reason
+		}
+		if !sleep(ctx, nil, eager) {
+			return nil, fmt.Errorf("etcd did not serve within %s: %s", foundTimeout, why)
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
+)
+
+// tokenAddresses is how many nodes a token names, to keep it short.
+const tokenAddresses = 3
+
+var nodeID = regexp.MustCompile(`^[a-z0-9]{16,64}$`)
+
+func (t *tenure) newToken(ctx context.Context, ttl time.Duration) (string, error) {
+	if ttl <= 0 {
+		return "", errors.New("a token's lifetime must be positive")
+	}
+	addresses := append([]cluster.Address{t.Address}, t.others(t.replica.Get().Record)...)
+	token := pki.NewToken(addresses[:min(len(addresses), tokenAddresses)], t.credential.Pin())
+	receipt, err := t.submit(ctx, plan.Request{By: "a person on " + t.Name, Token: &cluster.Token{Hash: token.Hash(), Expires: time.Now().Add(ttl)}})
+	if err != nil {
+		return "", err
+	}
+	return token.Encode(), t.reach(ctx, receipt.Goal.After)
+}
+
+// reach waits until this node has the record at a position.
+func (t *tenure) reach(ctx context.Context, position cluster.Position) error {
+	ctx, cancel := context.WithTimeout(ctx, submitPatience)
+	defer cancel()
+	for {
+		wake := t.changed.wait()
+		if t.replica.Get().Position().Compare(position) >= 0 {
+			return nil
+		}
+		if !sleep(ctx, wake, heartbeat) {
+			return agentapi.TryAgain(fmt.Errorf("the record did not reach %s in time", t.Name))
+		}
+	}
+}
+
+// enroll is the cluster's side of a join. Its caller is a stranger, who learns
+// nothing and causes no work without a token.
+func (t *tenure) enroll(ctx context.Context, req agentapi.EnrollRequest) (agentapi.Enrolment, error) {
+	hash := pki.Hash(req.Token)
+	if !slices.ContainsFunc(t.replica.Get().Tokens, func(token cluster.Token) bool { return token.Hash == hash }) {
+		return agentapi.Enrolment{}, errors.New("the cluster does not know this token; `quorate token` on a node of the cluster prints a new one")
+	}
+	if !nodeID.MatchString(string(req.Node)) || req.Address.IsZero() || req.Claim == "" {
+		return agentapi.Enrolment{}, errors.New("the request to join is incomplete")
+	}
+	return t.admit(ctx, plan.Enroll{Node: req.Node, Name: req.Name, Address: req.Address, Token: hash, Claim: pki.Hash(req.Claim)})
+}
+
+// admit records a node that has proved itself, and returns what it needs.
+func (t *tenure) admit(ctx context.Context, node plan.Enroll) (agentapi.Enrolment, error) {
+	receipt, err := t.submit(ctx, plan.Request{By: node.Name, Enroll: &node})
+	if err == nil {
+		err = t.reach(ctx, receipt.Goal.After)
+	}
+	if err != nil {
+		return agentapi.Enrolment{}, err
+	}
+	return agentapi.Enrolment{Key: t.secrets.Key, CAKey: t.secrets.CAKey, Sealed: t.replica.Get().Sealed, Receipt: receipt}, nil
+}
+
+// join is the newcomer's side.
+func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
+	token, err := pki.ParseToken(text)
+	if err != nil {
+		return plan.Receipt{}, err
+	}
+	a.entering.Lock()
+	defer a.entering.Unlock()
+	if err := a.vacant(); err != nil {
+		return plan.Receipt{}, err
+	}
+	network := agentapi.NewNetwork(pki.PinnedTLS(token.Pin))
+	defer network.Close()
+	req := agentapi.EnrollRequest{Node: a.identity.ID, Name: a.Name, Address: a.Address, Token: token.Secret, Claim: a.identity.Claim}
+	var first error
+	for _, address := range token.Addresses {
+		attempt, cancel := context.WithTimeout(ctx, 2*submitPatience)
+		enrolment, err := agentapi.Enroll.Do(attempt, network.At(address), req)
+		cancel()
+		switch {
+		case err == nil:
+			return enrolment.Receipt, a.enter(pki.Secrets{Key: enrolment.Key, CAKey: enrolment.CAKey}, enrolment.Sealed)
+		case !agentapi.Unavailable(err):
+			return plan.Receipt{}, err
+		case first == nil:
+			first = err
+		}
+	}
+	return plan.Receipt{}, fmt.Errorf("no node that the token names could take this one in: %w", first)
+}

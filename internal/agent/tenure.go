@@ -1,0 +1,252 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/observe"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/record"
+	"quorate.dev/quorate/internal/store"
+	"quorate.dev/quorate/internal/version"
+)
+
+// tenure is the agent for as long as its node belongs to a cluster.
+type tenure struct {
+	*agent
+	secrets    pki.Secrets
+	credential *pki.NodeCredential
+	agents     *agentapi.Network
+	members    *etcd.Pool
+	replica    *record.Replica
+	observer   *observe.Observer
+
+	// ctx ends with the tenure, and loops holds all that runs in it.
+	ctx   context.Context
+	end   context.CancelFunc
+	loops sync.WaitGroup
+	// turn is held from reading the record to writing the next.
+	turn sync.Mutex
+
+	mu sync.Mutex
+	// latest is the steering loop's last observation.
+	latest *cluster.Observation
+	local  local
+	// programs are the revisions that are ready here, and failures why others are not.
+	programs map[int64]cluster.Program
+	failures map[int64]string
+	memory   statusMemory
+}
+
+// local is the part of a node's report that its loops fill in.
+type local struct {
+	duty    cluster.Duty
+	keeper  *cluster.KeeperStatus
+	trust   int64
+	task    cluster.Task
+	hashes  *cluster.HashCheck
+	hears   cluster.NodeID
+	trouble string
+}
+
+// enter makes an idle node part of the cluster whose record is given. The
+// caller holds a.entering.
+func (a *agent) enter(secrets pki.Secrets, sealed []byte) error {
+	if err := record.Install(a.Dir, secrets, sealed); err != nil {
+		return err
+	}
+	held, _, err := record.Read(a.Dir)
+	if err != nil {
+		return err
+	}
+	return a.takeOffice(secrets, held)
+}
+
+func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
+	t := &tenure{agent: a, secrets: secrets, programs: map[int64]cluster.Program{}, failures: map[int64]string{}}
+	var err error
+	if t.credential, err = pki.NewNodeCredential(secrets, a.identity.ID); err != nil {
+		return err
+	}
+	if t.replica, err = record.NewReplica(a.Dir, secrets, held, a.changed.notify); err != nil {
+		return err
+	}
+	orders, err := keeper.ReadOrders(a.Dir)
+	if err != nil {
+		return err
+	}
+	t.local.duty = dutyOf(orders)
+	t.ctx, t.end = context.WithCancel(a.life)
+	t.agents = agentapi.NewNetwork(t.credential.ClientTLS())
+	t.members = etcd.NewPool(pki.ClientTLS(a.site.Load().layout.TLSFiles))
+	t.observer = observe.New(t.ctx, observe.Config{Agents: t.agents, Members: t.members, Self: t.report, Revived: a.changed.notify})
+	t.readKeeper()
+	a.current.Store(t)
+	a.run(t.serve)
+	a.changed.notify()
+	return nil
+}
+
+// serve runs the tenure's loops until the agent ends or the node leaves.
+func (t *tenure) serve() error {
+	defer t.members.Close()
+	defer t.agents.Close()
+	t.loops.Go(t.prepareLoop)
+	err := t.consult()
+	if err == nil && t.self(t.replica.Get().Record) != nil {
+		for _, loop := range t.background() {
+			t.loops.Go(loop)
+		}
+		err = t.steerLoop()
+	}
+	t.end()
+	t.loops.Wait()
+	switch {
+	case t.life.Err() != nil:
+		return nil
+	case err != nil:
+		// A clone must not go on running its original's member.
+		return errors.Join(err, t.site.Load().runner.Stop(t.life))
+	}
+	return t.leave()
+}
+
+// background lists the loops that run beside the steering loop.
+func (t *tenure) background() []func() {
+	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop}
+}
+
+// consult asks the other nodes what has happened before anything is started
+// here: this node may have been removed, or be a copy of one that runs.
+func (t *tenure) consult() error {
+	rec := t.replica.Get().Record
+	ctx, cancel := context.WithTimeout(t.ctx, time.Second)
+	defer cancel()
+	newest := cluster.Report{Record: rec.Position()}
+	for _, report := range t.agents.Reports(ctx, t.others(rec)) {
+		if report.Record.Compare(newest.Record) > 0 {
+			newest = report
+		}
+	}
+	if newest.Node != "" {
+		if err := t.replica.Fetch(t.ctx, t.agents.At(newest.Address), agentapi.Ballot{}); err != nil {
+			slog.Warn("cannot fetch a newer record", "from", newest.Name, "error", err)
+		}
+	}
+	return t.checkClone(t.replica.Get().Record)
+}
+
+// checkClone fails if this node's ID also answers at the recorded address.
+func (t *tenure) checkClone(rec *cluster.Record) error {
+	n := t.self(rec)
+	if n == nil || n.Address == t.Address {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, time.Second)
+	defer cancel()
+	for _, twin := range t.agents.Reports(ctx, []cluster.Address{n.Address}) {
+		if twin.Node == n.ID && twin.Address != t.Address {
+			return fmt.Errorf("%s is a clone of the node %s, which runs at %s; to add this machine, give it an empty state directory and join", t.Dir, n.Name, n.Address)
+		}
+	}
+	return nil
+}
+
+func (t *tenure) self(rec *cluster.Record) *cluster.Node { return rec.Node(t.identity.ID) }
+
+// others returns where the other nodes' agents are.
+func (t *tenure) others(rec *cluster.Record) []cluster.Address {
+	var addresses []cluster.Address
+	for _, n := range rec.Nodes {
+		if n.ID != t.identity.ID && !n.Agentless {
+			addresses = append(addresses, t.observer.AgentAddress(n))
+		}
+	}
+	return addresses
+}
+
+// leave cleans up a node that the record no longer holds. The record goes last,
+// so that an agent that dies half-way starts over.
+func (t *tenure) leave() error {
+	t.entering.Lock()
+	defer t.entering.Unlock()
+	rec, site := t.replica.Get().Record, t.site.Load()
+	if err := t.journal.Append(rec.Events...); err != nil {
+		slog.Warn("cannot write to the journal", "error", err)
+	}
+	if err := t.dismantle(site, func(data cluster.Data) bool {
+		return data.Kind != cluster.LogData || data.Cluster == rec.Epoch.Cluster || rec.Epoch.Succeeds(data.Cluster)
+	}); err != nil {
+		return fmt.Errorf("cannot clean up after leaving the cluster: %w", err)
+	}
+	if err := record.Erase(t.Dir); err != nil {
+		return err
+	}
+	t.current.Store(nil)
+	t.hangUp.notify()
+	t.changed.notify()
+	slog.Info("this node has left the cluster, and can join again")
+	return nil
+}
+
+// dismantle stops the keeper, archives the data if it is ours, and removes the
+// orders and the certificates.
+func (a *agent) dismantle(site *site, ours func(cluster.Data) bool) error {
+	if err := site.runner.Stop(a.life); err != nil {
+		return err
+	}
+	if !datadir.InUse(site.dataDir) && ours(datadir.Inspect(site.dataDir)) {
+		where, err := datadir.Archive(site.dataDir, "left")
+		if err != nil {
+			return err
+		}
+		if where != "" {
+			a.note(cluster.Event{Kind: "DataArchived", Node: a.Name, Message: "moved the data to " + where + ", because the node is in no cluster any more"})
+		}
+	}
+	return errors.Join(os.RemoveAll(a.Dir.Keeper()), os.RemoveAll(a.Dir.PKI()), store.SyncDir(string(a.Dir)))
+}
+
+// update changes what the node reports, and wakes whoever depends on it.
+func (t *tenure) update(change func(*local)) {
+	t.mu.Lock()
+	before := t.local
+	change(&t.local)
+	same := before == t.local
+	t.mu.Unlock()
+	if !same {
+		t.changed.notify()
+	}
+}
+
+// introduce returns the part of a report that needs no cluster.
+func (a *agent) introduce() cluster.Report {
+	free, _ := store.FreeBytes(a.site.Load().dataDir) // No room is the safe answer.
+	return cluster.Report{Node: a.identity.ID, Name: a.Name, Address: a.Address, Version: version.String(), Time: time.Now().Round(0), FreeDisk: free}
+}
+
+func (t *tenure) report() cluster.Report {
+	r := t.introduce()
+	r.Acknowledged = t.observer.Acknowledged()
+	// Under the lock that takeOn holds, so that no report shows a newer record
+	// without an action that was taken on the one before.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	rec, l := t.replica.Get(), t.local
+	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
+	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
+	r.Prepared, r.Unprepared = slices.Sorted(maps.Keys(t.programs)), t.failures[rec.Target]
+	return r
+}

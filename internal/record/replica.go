@@ -1,0 +1,183 @@
+// Package record stores the record: a copy on every node's disk, and one in
+// etcd that changes only by compare-and-swap. While an alarm makes etcd refuse
+// writes, a majority of the voters' agents stands in for it.
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/store"
+)
+
+// Copy is a record and its sealed form. Neither is ever changed.
+type Copy struct {
+	*cluster.Record
+	Sealed []byte
+}
+
+// Replica is a node's own copy of the record. It only ever moves forward.
+type Replica struct {
+	dir     store.Dir
+	secrets pki.Secrets
+	changed func()
+
+	// writing serialises changes, so that readers never wait for the disk.
+	writing  sync.Mutex
+	promised agentapi.Ballot
+
+	mu     sync.Mutex
+	newest Copy
+	// stored trails newest only while the disk refuses writes.
+	stored cluster.Position
+}
+
+func promiseFile(dir store.Dir) string { return dir.Path("promise.json") }
+
+// Read returns the record and the secrets in a state directory. The copy is
+// empty if the node belongs to no cluster.
+func Read(dir store.Dir) (Copy, pki.Secrets, error) {
+	sealed, err := os.ReadFile(dir.Record())
+	if errors.Is(err, fs.ErrNotExist) {
+		return Copy{}, pki.Secrets{}, nil
+	} else if err != nil {
+		return Copy{}, pki.Secrets{}, err
+	}
+	secrets, err := store.Load[pki.Secrets](dir.Secrets())
+	if err != nil {
+		return Copy{}, pki.Secrets{}, err
+	} else if secrets == nil {
+		return Copy{}, pki.Secrets{}, fmt.Errorf("%s is missing; copy it from another node", dir.Secrets())
+	}
+	rec, err := pki.Open(*secrets, sealed)
+	if err != nil {
+		return Copy{}, pki.Secrets{}, fmt.Errorf("cannot read %s: %w; copy it from another node", dir.Record(), err)
+	}
+	return Copy{rec, sealed}, *secrets, nil
+}
+
+// Install gives a state directory its first record.
+func Install(dir store.Dir, secrets pki.Secrets, sealed []byte) error {
+	if _, err := pki.Open(secrets, sealed); err != nil {
+		return err
+	}
+	if err := errors.Join(store.Remove(promiseFile(dir)), store.Save(dir.Secrets(), secrets)); err != nil {
+		return err
+	}
+	return store.WriteFile(dir.Record(), sealed, 0o600)
+}
+
+// Erase undoes Install.
+func Erase(dir store.Dir) error {
+	if err := store.Remove(dir.Record()); err != nil {
+		return err
+	}
+	return errors.Join(store.Remove(dir.Secrets()), store.Remove(promiseFile(dir)))
+}
+
+// NewReplica returns the replica of what Read returned. It calls changed after
+// each new record.
+func NewReplica(dir store.Dir, secrets pki.Secrets, held Copy, changed func()) (*Replica, error) {
+	r := &Replica{dir: dir, secrets: secrets, changed: changed, newest: held, stored: held.Position()}
+	promised, err := store.Load[agentapi.Ballot](promiseFile(dir))
+	if promised != nil {
+		r.promised = *promised
+	}
+	return r, err
+}
+
+// Get returns the newest record.
+func (r *Replica) Get() Copy {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.newest
+}
+
+// Stored returns the position of the record on disk.
+func (r *Replica) Stored() cluster.Position {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stored
+}
+
+// Offer takes a record if it is authentic and newer, unless a later coordinator
+// than its writer and its sender has this node's promise.
+func (r *Replica) Offer(offer agentapi.Offer) error {
+	rec, err := pki.Open(r.secrets, offer.Sealed)
+	if err != nil {
+		return err
+	}
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	writer := agentapi.Ballot{Epoch: rec.Epoch.Number, Term: rec.Term}
+	switch {
+	case rec.Position().Compare(r.Get().Position()) <= 0:
+		return r.store(r.Get())
+	case writer.Before(r.promised) && offer.Ballot.Before(r.promised):
+		return errSuperseded
+	}
+	return r.store(Copy{rec, offer.Sealed})
+}
+
+var errSuperseded = errors.New("a later coordinator has taken over")
+
+// store holds a record in memory even if the disk refuses it, so that a node
+// with a full disk still knows what the cluster does.
+func (r *Replica) store(c Copy) error {
+	if c.Position() == r.Stored() {
+		return nil
+	}
+	err := store.WriteFile(r.dir.Record(), c.Sealed, 0o600)
+	r.mu.Lock()
+	news := err == nil || r.newest.Position() != c.Position()
+	if r.newest = c; err == nil {
+		r.stored = c.Position()
+	}
+	r.mu.Unlock()
+	if news {
+		r.changed()
+	}
+	return err
+}
+
+// Flush stores the newest record, if that failed before.
+func (r *Replica) Flush() error {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	return r.store(r.Get())
+}
+
+// Promise persists that no coordinator before the ballot's will be heeded, and
+// returns the position held.
+func (r *Replica) Promise(ballot agentapi.Ballot) (cluster.Position, error) {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	switch {
+	case ballot.Before(r.promised):
+		return cluster.Position{}, errSuperseded
+	case ballot != r.promised:
+		if err := store.Save(promiseFile(r.dir), ballot); err != nil {
+			return cluster.Position{}, err
+		}
+		r.promised = ballot
+	}
+	return r.Get().Position(), nil
+}
+
+// Fetch takes the record of another agent.
+func (r *Replica) Fetch(ctx context.Context, from *agentapi.Client, ballot agentapi.Ballot) error {
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+	defer cancel()
+	sealed, err := agentapi.FetchRecord.Do(ctx, from, agentapi.None{})
+	if err != nil {
+		return err
+	}
+	return r.Offer(agentapi.Offer{Sealed: sealed, Ballot: ballot})
+}
