@@ -32,6 +32,7 @@ func (a *app) verbs() []section {
 			a.initCommand(),
 			a.tokenCommand(),
 			a.joinCommand(),
+			a.adoptCommand(),
 		}},
 		{"Look at it and use it", []*cobra.Command{
 			a.statusCommand(),
@@ -50,6 +51,7 @@ func (a *app) verbs() []section {
 			a.maintenanceCommand(),
 			a.defragCommand(),
 			a.certsCommand(),
+			a.releaseCommand(),
 		}},
 		{"Back up and recover", []*cobra.Command{
 			// One to a line.

@@ -1,0 +1,269 @@
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/store"
+)
+
+const (
+	// patience is how long a member that changes hands has to serve, with a
+	// further minute for each GiB of its database.
+	patience = 2 * time.Minute
+	poll     = 20 * time.Millisecond
+)
+
+// stage is how far an attempt has come. Each is on disk before its work begins,
+// so an agent that dies takes it up again.
+type stage string
+
+const (
+	stopping stage = "stopping"
+	onTrial  stage = "on-trial"
+	undoing  stage = "undoing"
+	undone   stage = "undone"
+	// served is a takeover that can no longer be undone: a newer etcd may have
+	// converted the data.
+	served stage = "served"
+)
+
+// attempt is the latest change of hands on a node.
+type attempt struct {
+	Step  int64     `json:"step"`
+	Stage stage     `json:"stage"`
+	Began time.Time `json:"began"`
+	// Release is set for a release, and Original for a takeover.
+	Release  *release  `json:"release,omitempty"`
+	Original *original `json:"original,omitempty"`
+	Cause    string    `json:"cause,omitempty"`
+}
+
+type release struct {
+	List   *cluster.MemberList `json:"list"`
+	Binary string              `json:"binary,omitempty"`
+}
+
+// Handover passes a node's member between quorate and whatever else runs it.
+// Report is for any goroutine, the other methods for one.
+type Handover struct {
+	host    Host
+	attempt attempt
+
+	mu       sync.Mutex
+	report   cluster.Handover
+	manifest cluster.Handover
+}
+
+func attemptPath(dir store.Dir) string { return dir.Path("adopted", "attempt.json") }
+
+// OpenHandover takes up what an earlier agent left.
+func OpenHandover(host Host) (*Handover, error) {
+	a, err := store.Load[attempt](attemptPath(host.Dir))
+	h := &Handover{host: host, attempt: *cmp.Or(a, new(attempt))}
+	h.publish(false)
+	return h, err
+}
+
+// Report returns what the planner needs to know.
+func (h *Handover) Report() cluster.Handover {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := h.manifest
+	r.Step, r.Done, r.Failure = h.report.Step, h.report.Done, h.report.Failure
+	return r
+}
+
+func (h *Handover) publish(done bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.report = cluster.Handover{Step: h.attempt.Step, Done: done}
+	if h.attempt.Stage == undone {
+		h.report.Failure = h.attempt.Cause
+	}
+}
+
+func (h *Handover) save(a attempt) error {
+	if err := store.Save(attemptPath(h.host.Dir), a); err != nil {
+		return err
+	}
+	slog.Info("handover", "step", a.Step, "release", a.Release != nil, "stage", a.Stage, "cause", a.Cause)
+	h.attempt = a
+	h.publish(false)
+	return nil
+}
+
+func (h *Handover) advance(to stage, cause string) error {
+	a := h.attempt
+	a.Stage, a.Cause = to, cause
+	if to == served {
+		a.Original = nil // It holds the process's environment.
+	}
+	return h.save(a)
+}
+
+// Watch looks at etcd's manifest, on a kubeadm node. It may pull an image.
+func (h *Handover) Watch(ctx context.Context, target *cluster.Revision) {
+	if h.host.Pod == nil {
+		return
+	}
+	seen := manifestSource{h.host}.watch(ctx, target)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.manifest = seen
+}
+
+// BeginRelease records that the member is to be handed back; Tend does the work.
+func (h *Handover) BeginRelease(step int64, list *cluster.MemberList, binary string) error {
+	if h.attempt.Step >= step {
+		return nil
+	}
+	return h.save(attempt{Step: step, Stage: stopping, Began: time.Now(), Release: &release{list, binary}})
+}
+
+// Tend takes a change of hands as far as it can go now, and reports whether the
+// node should run a keeper with the given orders. Call it before giving them.
+func (h *Handover) Tend(ctx context.Context, n *cluster.Node, orders cluster.Orders) (keep bool, err error) {
+	a := &h.attempt
+	switch {
+	case a.Release != nil && a.Step > n.Run:
+		err = h.tendRelease(ctx, orders)
+		return a.Stage == undone, err
+	case !n.Unmanaged:
+		if a.Original != nil && a.Stage == onTrial {
+			err = h.advance(served, "")
+		}
+		return true, err
+	case orders.Run <= n.Run:
+		return false, nil
+	case a.Step <= n.Run:
+		err = h.begin(ctx, orders.Run)
+	}
+	if err == nil {
+		err = h.tendTakeover(ctx, orders)
+	}
+	return a.Stage == onTrial || a.Stage == served, err
+}
+
+func (h *Handover) begin(ctx context.Context, step int64) error {
+	o, err := h.host.source().remember(ctx)
+	if err != nil {
+		return h.save(attempt{Step: step, Stage: undone, Cause: err.Error()})
+	}
+	return h.save(attempt{Step: step, Stage: stopping, Began: time.Now(), Original: o})
+}
+
+func (h *Handover) tendTakeover(ctx context.Context, orders cluster.Orders) (err error) {
+	a, source := &h.attempt, h.host.source()
+	if a.Stage == stopping {
+		// A keeper that the kubelet starts must not find the orders of an earlier time.
+		if err := keeper.WriteOrders(h.host.Dir, orders); err != nil {
+			return err
+		}
+		if stopErr := source.stop(ctx, a.Original, orders); stopErr == nil {
+			err = h.advance(onTrial, "")
+		} else if err = ctx.Err(); err == nil {
+			err = h.advance(undoing, stopErr.Error())
+		}
+	} else if a.Stage == onTrial {
+		err = h.judge(orders)
+	}
+	if err != nil || a.Stage != undoing {
+		return err
+	}
+	if err := source.putBack(ctx, a.Original, orders); err != nil {
+		return fmt.Errorf("cannot put the original etcd back after its takeover failed (%s): %w", a.Cause, err)
+	}
+	return h.advance(undone, "the takeover failed, and the original etcd was put back: "+a.Cause)
+}
+
+// judge ends the trial of the keeper's etcd, once it has served or failed.
+func (h *Handover) judge(orders cluster.Orders) error {
+	status, err := keeper.ReadStatus(h.host.Dir)
+	if err != nil {
+		return err
+	}
+	switch k := cmp.Or(status, new(cluster.KeeperStatus)); {
+	case k.State == cluster.KeeperRunning && k.Run >= h.attempt.Step:
+		return h.advance(served, "")
+	case k.Crashes > 0:
+		return h.advance(undoing, "etcd exited: "+k.Cause)
+	case k.State == cluster.KeeperRefused || k.Lost:
+		return h.advance(undoing, k.Reason)
+	case h.overdue(orders) && status == nil:
+		return h.advance(undoing, "no keeper started")
+	case h.overdue(orders):
+		return h.advance(undoing, cmp.Or(k.Reason, "etcd did not begin to serve"))
+	}
+	return nil
+}
+
+func (h *Handover) overdue(orders cluster.Orders) bool {
+	limit := patience
+	if info, err := os.Stat(datadir.Database(orders.DataDir)); err == nil {
+		limit += time.Minute * time.Duration(info.Size()>>30)
+	}
+	return time.Since(h.attempt.Began).Abs() > limit
+}
+
+// tendRelease leaves it to the planner to see the member serve and book that.
+func (h *Handover) tendRelease(ctx context.Context, orders cluster.Orders) (err error) {
+	a, source := &h.attempt, h.host.source()
+	switch {
+	case a.Stage == stopping:
+		if startErr := source.release(ctx, orders, a.Release.List, a.Release.Binary); startErr == nil {
+			err = h.advance(onTrial, "")
+		} else if err = ctx.Err(); err == nil {
+			err = h.advance(undoing, startErr.Error())
+		}
+	case a.Stage == onTrial && !store.Locked(h.host.Dir.KeeperLock()) && len(h.host.listening(ctx)) > 0:
+		h.publish(true)
+	case a.Stage == onTrial && h.overdue(orders):
+		err = h.advance(undoing, "etcd did not come up without its keeper")
+	default:
+		h.publish(false)
+	}
+	if err != nil || a.Stage != undoing {
+		return err
+	}
+	if !store.Locked(h.host.Dir.KeeperLock()) || h.host.Pod != nil {
+		o, err := source.remember(ctx)
+		if err == nil {
+			err = source.stop(ctx, o, orders)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot take etcd back after its release failed (%s): %w", a.Cause, err)
+		}
+	}
+	return h.advance(undone, "the release failed, and quorate runs etcd again: "+a.Cause)
+}
+
+// Pending reports whether Tend waits for something that no event announces.
+func (h *Handover) Pending(n *cluster.Node) bool {
+	return h.attempt.Step > n.Run && h.attempt.Stage != undone
+}
+
+// Forget drops the attempts of a cluster that the node has left. A later cluster
+// numbers its steps anew.
+func (h *Handover) Forget() error {
+	h.attempt = attempt{}
+	h.publish(false)
+	return store.Remove(attemptPath(h.host.Dir))
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(poll):
+		return nil
+	}
+}

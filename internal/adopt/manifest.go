@@ -1,0 +1,205 @@
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/foreign"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/runner/staticpod"
+	"quorate.dev/quorate/internal/store"
+)
+
+// manifestSource is a member in a static pod that another tool wrote.
+type manifestSource struct{ Host }
+
+// Layout returns where the host keeps its certificates.
+func (h Host) Layout() pki.Layout {
+	if h.Pod == nil {
+		return pki.OwnLayout(h.Dir)
+	}
+	return pki.KubeadmLayout(h.Dir, filepath.Join(string(h.Pod.Kubeadm), "pki"))
+}
+
+func (s manifestSource) inspect(_ context.Context, m *Member, config *v1alpha1.EtcdConfig) (string, error) {
+	if err := staticpod.Shadow(s.Pod.Kubeadm); err != nil {
+		return "", err
+	}
+	pod := s.Pod.Foreign()
+	if pod == nil {
+		return "", fmt.Errorf("%s is not a plain etcd manifest: write one with `kubeadm init phase etcd local`", s.Pod.Manifest())
+	}
+	if !runsAs(m.command, pod) {
+		return "", fmt.Errorf("the etcd that runs is not the one in %s: wait for the kubelet, or see why it does not apply that file", s.Pod.Manifest())
+	}
+	tls := s.Layout()
+	for _, want := range [][2]string{
+		{"trusted-ca-file", tls.CA}, {"cert-file", tls.Server.Cert}, {"key-file", tls.Server.Key},
+		{"peer-cert-file", tls.Peer.Cert}, {"peer-key-file", tls.Peer.Key},
+	} {
+		if path := m.path(want[0]); path != want[1] {
+			return "", fmt.Errorf("etcd's --%s is %s, and quorate keeps kubeadm's usual %s: move it there", want[0], path, want[1])
+		}
+	}
+	config.Image, m.manifest = pod.Spec.Containers[0].Image, keyOf(pod)
+	// An etcd that is older than its manifest may come from an earlier image.
+	started, startErr := m.process.StartTime()
+	if info, err := os.Stat(s.Pod.Manifest()); err == nil && startErr == nil && started.After(info.ModTime()) {
+		if err := s.Pod.Seed(config.Image, m.process.Executable()); err != nil {
+			return "", err
+		}
+	}
+	return "rewrite " + s.Pod.Manifest(), nil
+}
+
+// runsAs reports whether a process has the flags of a manifest. Their values may
+// name variables, which the kubelet expands.
+func runsAs(c foreign.Command, pod *corev1.Pod) bool {
+	return maps.EqualFunc(foreign.ParseArgs(c.Args[1:]), flagsIn(pod),
+		func(running, written string) bool { return running == written || strings.Contains(written, "$") })
+}
+
+func flagsIn(pod *corev1.Pod) foreign.Settings {
+	c := &pod.Spec.Containers[0]
+	return foreign.ParseArgs(slices.Concat(c.Command[min(1, len(c.Command)):], c.Args))
+}
+
+func keyOf(pod *corev1.Pod) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(pod.Spec.Containers[0].String())))
+}
+
+func (s manifestSource) remember(ctx context.Context) (*original, error) {
+	if s.Pod.Foreign() == nil {
+		return new(original), nil // kubeadm has rolled its own change back, or there is no manifest.
+	}
+	manifest, err := os.ReadFile(s.Pod.Manifest())
+	if err != nil {
+		return nil, err
+	}
+	o := &original{Manifest: manifest}
+	if running := s.listening(ctx); len(running) > 0 {
+		o.Process = running[0]
+	}
+	return o, cmp.Or(staticpod.Shadow(s.Pod.Kubeadm), store.WriteFile(s.Dir.Path("adopted", "etcd.yaml"), manifest, 0o600))
+}
+
+func (s manifestSource) stop(ctx context.Context, o *original, orders cluster.Orders) error {
+	if err := cmp.Or(s.settle(), s.Pod.Wrap(orders)); err != nil {
+		return err
+	}
+	// The kubelet would let etcd drain for 7 s. Stopping it before the kubelet has
+	// read the new manifest would only have the old pod restarted.
+	for end := time.Now().Add(s.Pod.Patience); o.Process.Alive() && slices.Contains(foreign.Listening(ctx, s.Address.String()), o.Process); {
+		if time.Now().After(end) {
+			return errors.New("the kubelet did not stop etcd's pod: see that it runs")
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+	}
+	return o.Process.Stop(ctx)
+}
+
+func (s manifestSource) putBack(_ context.Context, o *original, _ cluster.Orders) error {
+	if o.Manifest == nil || s.Pod.Foreign() != nil {
+		return nil
+	}
+	return store.WriteFile(s.Pod.Manifest(), o.Manifest, 0o600)
+}
+
+func (s manifestSource) release(ctx context.Context, orders cluster.Orders, list *cluster.MemberList, _ string) error {
+	args, err := keeper.Arguments(ctx, orders, list)
+	if err != nil {
+		return err
+	}
+	if err := s.Pod.Unwrap(orders, args); err != nil {
+		return err
+	}
+	// What quorate wrote is not to be imported if the release is called off.
+	return s.settle()
+}
+
+// settle takes the manifest as it now is for the one that later ones are compared with.
+func (s manifestSource) settle() error {
+	pod := s.Pod.Foreign()
+	if pod == nil {
+		return nil
+	}
+	site, err := LoadSite(s.Dir)
+	if err != nil {
+		return err
+	}
+	site = cmp.Or(site, s.DefaultSite())
+	if site.Config, err = configIn(pod); err != nil {
+		return err
+	}
+	site.Manifest = keyOf(pod)
+	return site.Save(s.Dir)
+}
+
+func configIn(pod *corev1.Pod) (v1alpha1.EtcdConfig, error) {
+	settings := flagsIn(pod)
+	if err := checkFlags(settings); err != nil {
+		return v1alpha1.EtcdConfig{}, err
+	}
+	config, err := configOf(settings, filepath.Clean)
+	config.Image = pod.Spec.Containers[0].Image
+	return config, err
+}
+
+// watch says whether another tool has written etcd's manifest, whether it is
+// done, and what it changed.
+func (s manifestSource) watch(ctx context.Context, target *cluster.Revision) (h cluster.Handover) {
+	pod := s.Pod.Foreign()
+	if h.Foreign = pod != nil; !h.Foreign {
+		return h
+	}
+	if len(foreign.Named("kubeadm")) > 0 {
+		h.Busy = "kubeadm is running there"
+		return h
+	}
+	site, err := LoadSite(s.Dir)
+	if err == nil && site != nil && site.Manifest == keyOf(pod) {
+		return h
+	}
+	if err == nil {
+		h.Import, err = s.changes(ctx, pod, cmp.Or(site, new(Site)).Config, target)
+	}
+	if err != nil {
+		h.Busy = "its manifest cannot be imported: " + err.Error()
+	}
+	return h
+}
+
+func (s manifestSource) changes(ctx context.Context, pod *corev1.Pod, before v1alpha1.EtcdConfig, target *cluster.Revision) (*cluster.Import, error) {
+	after, err := configIn(pod)
+	if err != nil {
+		return nil, err
+	}
+	m := &cluster.Import{Key: keyOf(pod), Base: target.Number, Config: merge(target.Config, before, after)}
+	m.Version, err = s.Pod.Check(ctx, m.Config)
+	return m, err
+}
+
+// LeaveNode removes the agent's own pod, as the last act of a release.
+func (h Host) LeaveNode() error {
+	if h.Pod == nil {
+		return nil
+	}
+	return store.Remove(h.Pod.Kubeadm.Manifest(kubeadm.Agent))
+}
