@@ -31,6 +31,8 @@ func (t *tenure) act(r *round, d plan.Decision) error {
 		return t.beginTask(r, (*etcd.Client).Defragment)
 	case plan.Snapshot:
 		return t.beginTask(r, func(c *etcd.Client, ctx context.Context) error { return t.saveSnapshot(ctx, c, r.rec.Step) })
+	case plan.RestartAPIServer:
+		return t.takeOn(r, func(*local) { t.controlPlane.Restart(r.rec.Step.Number) })
 	case plan.Relaunch:
 		t.note(cluster.Event{Kind: "MemberRelaunched", Node: t.Name, Message: d.Says})
 		return t.site.Load().runner.Stop(t.ctx) // The next keeper starts etcd on the new address.

@@ -20,6 +20,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/record"
 	"quorate.dev/quorate/internal/store"
@@ -32,6 +33,8 @@ type Config struct {
 	Address cluster.Address
 	// DataDir is etcd's. Unset, it is the one last given, or else Dir/etcd.
 	DataDir string
+	// Kubeadm is set on a control-plane node, where etcd is a static pod.
+	Kubeadm kubeadm.Dir
 }
 
 // agent is a node, whether or not it belongs to a cluster.

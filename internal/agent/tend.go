@@ -79,7 +79,7 @@ func (t *tender) certify(rec *cluster.Record, n *cluster.Node) error {
 	}
 	now := time.Now()
 	if now.Before(t.due) && reflect.DeepEqual(want, t.want) {
-		return nil
+		return t.leadControlPlane(rec)
 	}
 	result, err := pki.Ensure(want, now)
 	if len(result.Issued) > 0 {
@@ -88,6 +88,9 @@ func (t *tender) certify(rec *cluster.Record, n *cluster.Node) error {
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write the certificates: %w", err)
+	}
+	if err := t.leadControlPlane(rec); err != nil {
+		return err
 	}
 	t.want, t.due = want, now.Add(min(result.Due.Sub(now), recheck))
 	t.update(func(l *local) { l.trust = rec.Trust.Generation })

@@ -13,6 +13,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/controlplane"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/keeper"
@@ -32,6 +33,8 @@ type tenure struct {
 	members    *etcd.Pool
 	replica    *record.Replica
 	observer   *observe.Observer
+	// controlPlane is nil on a plain host.
+	controlPlane *controlplane.Node
 
 	// ctx ends with the tenure, and loops holds all that runs in it.
 	ctx   context.Context
@@ -87,6 +90,9 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	if err != nil {
 		return err
 	}
+	if a.Kubeadm != "" {
+		t.controlPlane = controlplane.New(a.Dir, a.Kubeadm, a.Address)
+	}
 	t.local.duty = dutyOf(orders)
 	t.ctx, t.end = context.WithCancel(a.life)
 	t.agents = agentapi.NewNetwork(t.credential.ClientTLS())
@@ -125,7 +131,7 @@ func (t *tenure) serve() error {
 
 // background lists the loops that run beside the steering loop.
 func (t *tenure) background() []func() {
-	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop}
+	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.controlPlaneLoop}
 }
 
 // consult asks the other nodes what has happened before anything is started
@@ -247,6 +253,9 @@ func (t *tenure) report() cluster.Report {
 	rec, l := t.replica.Get(), t.local
 	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
 	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
+	if t.controlPlane != nil {
+		r.APIServer = t.controlPlane.Report()
+	}
 	r.Prepared, r.Unprepared = slices.Sorted(maps.Keys(t.programs)), t.failures[rec.Target]
 	return r
 }
