@@ -135,7 +135,7 @@ func setScalar(v reflect.Value, n *yaml.Node) (want string) {
 		ok, want = *p || slices.Contains([]string{"false", "no", "off"}, word), "true or false"
 	default:
 		if v.CanInt() {
-			i, err := strconv.ParseInt(n.Value, 10, v.Type().Bits())
+			i, err := strconv.ParseInt(strings.TrimSuffix(n.Value, ".0"), 10, v.Type().Bits())
 			v.SetInt(i)
 			ok, want = err == nil, "a whole number"
 		} else {

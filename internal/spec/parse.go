@@ -4,12 +4,16 @@ package spec
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
+	"regexp"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding"
@@ -51,7 +55,11 @@ func Parse(data []byte) (v1alpha1.Spec, error) {
 	if len(data) > MaxSize {
 		return v1alpha1.Spec{}, errors.New("the file is too large: a spec is at most 1 MiB")
 	}
-	doc, err := onlyDocument(data)
+	data, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
+	if err != nil {
+		return v1alpha1.Spec{}, err
+	}
+	doc, err := onlyDocument(respellJSON(data))
 	if err != nil {
 		return v1alpha1.Spec{}, err
 	}
@@ -73,10 +81,27 @@ func Parse(data []byte) (v1alpha1.Spec, error) {
 	return etcd.Spec, nil
 }
 
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// respellJSON rewrites a JSON file's strings, on their own lines, without the
+// escapes that the YAML parser lacks: \/ and surrogate pairs.
+func respellJSON(data []byte) []byte {
+	if !json.Valid(data) || !utf8.Valid(data) {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(data, func(literal []byte) []byte {
+		var s string
+		if json.Unmarshal(literal, &s) != nil {
+			return literal
+		}
+		return []byte(strconv.Quote(s))
+	})
+}
+
 // onlyDocument returns the one document of a file that is not blank.
 func onlyDocument(data []byte) (*yaml.Node, error) {
 	var only *yaml.Node
-	dec := yaml.NewDecoder(transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(encoding.Nop.NewDecoder())))
+	dec := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var doc yaml.Node
 		err := dec.Decode(&doc)
@@ -102,11 +127,17 @@ func syntaxError(data []byte, err error) error {
 	if strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters") {
 		return errors.New("the file is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
 	}
-	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
-		for i, line := range strings.Split(string(data), "\n") {
-			if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
-				return fmt.Errorf("line %d: YAML is indented with spaces, not tabs", i+1)
-			}
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(data), []byte("{"))
+	for i, line := range strings.Split(string(data), "\n") {
+		switch start := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(start, "\t") && !isJSON:
+			return fmt.Errorf("line %d: YAML is indented with spaces, not tabs", i+1)
+		case strings.HasPrefix(start, "```"):
+			return fmt.Errorf("line %d: remove the Markdown fence", i+1)
+		case strings.HasPrefix(start, "//"):
+			return fmt.Errorf("line %d: a comment begins with #, not //", i+1)
+		case strings.Contains(line, "\u00a0") && !strings.HasPrefix(start, "#"):
+			return fmt.Errorf("line %d: replace the no-break space (U+00A0) with a plain one", i+1)
 		}
 	}
 	return fmt.Errorf("the file is neither YAML nor JSON: %s", cause)

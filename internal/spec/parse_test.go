@@ -77,6 +77,8 @@ metadata:
 		"unset fields":       sample + "  repair:\n  logLevel: ~\n",
 		"only the spec":      sample[strings.Index(sample, "spec:"):],
 		"JSON with tabs":     string(asJSON),
+		"JSON with escapes":  `{"apiVersion": "quorate.dev\/v1alpha1", "metadata": {"name": "\ud83d\ude00"},` + string(asJSON[1:]),
+		"a point and a zero": strings.Replace(sample, "voters: 3", "voters: 3.0", 1),
 		"JSON with a BOM":    "\ufeff" + string(asJSON),
 		"kubectl get by one": fromKubectl,
 		"kubectl get of all": "apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(fromKubectl, "\n", "\n  "),
@@ -112,6 +114,9 @@ func TestParseNamesTheCause(t *testing.T) {
 		{"data: {}\nkind: ConfigMap", `line 2: kind must be Etcd, not "ConfigMap"`},
 		{"apiVersion: quorate.dev/v2", "apiVersion must be quorate.dev/v1alpha1"},
 		{"spec:\n\tvoters: 3", "line 2: YAML is indented with spaces"},
+		{"```yaml\n" + sample + "```", "line 1: remove the Markdown fence"},
+		{"// why\n" + sample, "line 1: a comment begins with #"},
+		{"kind:\u00a0Etcd\nspec: {}", "line 1: replace the no-break space"},
 		{"spec: {}\n# gr\xf6\xdfe", "save it as UTF-8"},
 		{`{"spec": {"voters": 3`, "neither YAML nor JSON"},
 
