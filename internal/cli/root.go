@@ -12,7 +12,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"quorate.dev/quorate/internal/version"
 )
@@ -116,6 +118,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(a.out)
 	root.SetErr(a.err)
+	root.SetFlagErrorFunc(explainFlag)
 	began := false
 	prepare(root, &began)
 
@@ -146,13 +149,6 @@ func prepare(cmd *cobra.Command, began *bool) {
 	if !cmd.Runnable() {
 		cmd.Args = cobra.ArbitraryArgs
 		cmd.RunE = needVerb
-		// The flags of a mistyped verb must not hide the suggestion.
-		cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
-			if c.HasSubCommands() && c.Flags().NArg() > 0 {
-				return needVerb(c, c.Flags().Args())
-			}
-			return err
-		})
 	}
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -178,6 +174,27 @@ func needVerb(cmd *cobra.Command, args []string) error {
 		return misusef("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
 	}
 	return misusef("unknown command %q", args[0])
+}
+
+// explainFlag adds a suggestion to an unknown flag, unless the verb itself is mistyped.
+func explainFlag(cmd *cobra.Command, err error) error {
+	if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 {
+		return needVerb(cmd, cmd.Flags().Args())
+	}
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok || len(unknown.GetSpecifiedName()) < 3 {
+		return err
+	}
+	near, least := "", 3
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if d := levenshtein.ComputeDistance(unknown.GetSpecifiedName(), f.Name); d < least {
+			near, least = f.Name, d
+		}
+	})
+	if near == "" {
+		return err
+	}
+	return fmt.Errorf("%w; did you mean --%s?", err, near)
 }
 
 // errReported is a failure that has been printed already.
