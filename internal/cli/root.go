@@ -31,6 +31,8 @@ func (a *app) verbs() []section {
 	return []section{
 		{"Start a cluster", []*cobra.Command{
 			a.upCommand(),
+			a.agentCommand(),
+			a.keeperCommand(),
 			a.initCommand(),
 			a.tokenCommand(),
 			a.joinCommand(),
