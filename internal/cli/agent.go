@@ -7,41 +7,49 @@ import (
 
 	"quorate.dev/quorate/internal/agent"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/kubeadm"
 )
 
 func (a *app) agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "agent --name NAME --address HOST[:PORT]",
 		Short: "Run this node's agent",
-		Long: `Run the agent, which is idle until init, join, adopt or restore. Stopping it
-leaves etcd running.
+		Long: `Run this node's agent, in the foreground. It is idle until init, join, adopt or
+restore. Stopping or restarting it leaves etcd running.
 
-PORT is etcd's client port (2379). The peer port is PORT+1, etcd's metrics +2
-(loopback), the agent's API +3, metrics for Prometheus +4, probes +5 (loopback).`,
-		Example: "  quorate agent --name n1 --address 192.0.2.11",
-		Args:    needs(),
+PORT is etcd's client port (2379). The peer port is PORT+1, etcd's metrics +2 (on
+loopback), the agent's API +3, metrics for Prometheus +4, and probes +5 (on
+loopback).`,
+		Example: `  quorate agent --name db1 --address 10.0.0.1
+  quorate agent --name db1 --address db1.example.com:12379 --data-dir /srv/etcd`,
+		Args:       needs(),
+		SuggestFor: []string{"serve", "daemon"},
 	}
 	var config agent.Config
-	cmd.Flags().StringVar(&config.Name, "name", "", "this node's name")
-	address := cmd.Flags().String("address", "", "where the other nodes reach this one")
-	cmd.Flags().StringVar(&config.DataDir, "data-dir", "", "etcd's data directory (default: the last one given, or DIR/etcd)")
+	cmd.Flags().StringVar(&config.Name, "name", "", "the node's `name`")
+	address := cmd.Flags().String("address", "", "the `address` at which others reach this node")
+	cmd.Flags().StringVar(&config.DataDir, "data-dir", "", "etcd's data `directory` (default: the one last given, else DIR/etcd)")
+	kubeadmDir := cmd.Flags().String("kubeadm", "", "on a control-plane node, kubeadm's `directory`; etcd then runs as a static pod")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if config.Name == "" || *address == "" {
-			return misusef("the agent needs --name and --address")
+			return misusef("'%s' needs --name and --address", cmd.CommandPath())
 		}
 		if err := cluster.CheckName(config.Name); err != nil {
-			return misusef("%s", err)
+			return misuseError{err}
 		}
 		if config.Address, err = cluster.ParseAddress(*address); err != nil {
-			return misusef("%s", err)
+			return misuseError{err}
 		}
-		if config.DataDir != "" {
-			if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
-				return err
-			}
-		}
-		config.Dir = a.ownDir()
+		config.Dir, config.DataDir, config.Kubeadm = a.ownDir(), absolute(config.DataDir), kubeadm.Dir(absolute(*kubeadmDir))
 		return agent.Run(cmd.Context(), config)
 	}
 	return cmd
+}
+
+// absolute fixes a path that was given, for processes that run elsewhere.
+func absolute(path string) string {
+	if abs, err := filepath.Abs(path); err == nil && path != "" {
+		return abs
+	}
+	return path
 }

@@ -63,7 +63,8 @@ func TestMisuseExitsTwoAndFailureOne(t *testing.T) {
 		{"up --port 65530", 2, "--port must be"},
 		{"etcdctl get --dir", 2, "needs an argument"},
 
-		{"status", 1, "no agent is running in "},
+		{"agent --name n1", 2, "needs --name and --address"},
+		{"agent --name n1 --address https://h", 2, "not a URL"},
 		{"remove n1 --yes", 1, "no agent is running"},
 		{"env", 1, "no agent is running"},
 		{"etcdctl get a", 1, "no agent is running"},

@@ -9,7 +9,9 @@ import (
 	"os/user"
 	"time"
 
+	"quorate.dev/quorate/internal/agent"
 	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -99,6 +101,18 @@ func (a *app) member(ctx context.Context) (*node, error) {
 		return nil, noCluster(n.dir)
 	}
 	return n, err
+}
+
+// describeFromDisk returns as much of an agent's description as its files give.
+func describeFromDisk(dir store.Dir) (d agentapi.Description, err error) {
+	if d.Record, _, err = agent.ReadRecord(dir); err != nil {
+		return d, err
+	}
+	orders, err := keeper.ReadOrders(dir)
+	if orders != nil {
+		d.Report.Name, d.Report.Address, d.DataDir, d.TLS = orders.Name, orders.Address, orders.DataDir, orders.TLS
+	}
+	return d, err
 }
 
 func noCluster(dir store.Dir) error {

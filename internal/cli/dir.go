@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"os"
-	"path/filepath"
 	"strconv"
 
 	"quorate.dev/quorate/internal/store"
@@ -16,11 +15,7 @@ const (
 
 // dirOr returns the directory that the user named, or else the fallback.
 func (a *app) dirOr(fallback string) store.Dir {
-	path := cmp.Or(a.dirFlag, os.Getenv("QUORATE_DIR"), fallback)
-	if abs, err := filepath.Abs(path); err == nil {
-		path = abs
-	}
-	return store.Dir(path)
+	return store.Dir(absolute(cmp.Or(a.dirFlag, os.Getenv("QUORATE_DIR"), fallback)))
 }
 
 // ownDir returns the state directory for a process that will own it.

@@ -58,9 +58,10 @@ certificate. For a client on another machine, see certs issue.`,
 // access asks the agent, or else the disk: etcd outlives its agent.
 func (a *app) access(ctx context.Context) (access, error) {
 	var d agentapi.Description
-	if n, err := a.member(ctx); err == nil {
+	n, err := a.member(ctx)
+	if err == nil {
 		d = n.Description
-	} else {
+	} else if d, _ = describeFromDisk(a.dir()); d.Record == nil || d.TLS.CA == "" {
 		return access{}, err
 	}
 	c := access{CACert: d.TLS.CA, Cert: d.TLS.Client.Cert, Key: d.TLS.Client.Key}

@@ -10,17 +10,18 @@ import (
 )
 
 func (a *app) keeperCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:    "keeper",
-		Short:  "Run etcd as the agent's orders say",
-		Hidden: true,
+		Short:  "Be etcd's parent process; the agent starts this",
 		Args:   needs(),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			config := keeper.Config{Dir: a.ownDir(), AskAgents: agent.AskAgents(a.ownDir())}
-			if os.Getpid() == 1 {
-				config.Mirror = os.Stdout // In a pod, for kubectl logs.
-			}
-			return keeper.Run(cmd.Context(), config)
-		},
+		Hidden: true,
 	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config := keeper.Config{Dir: a.ownDir(), AskAgents: agent.AskAgents(a.ownDir())}
+		if os.Getpid() == 1 { // In a pod, whose log should be etcd's.
+			config.Mirror = os.Stdout
+		}
+		return keeper.Run(cmd.Context(), config)
+	}
+	return cmd
 }

@@ -33,6 +33,8 @@ func (a *app) verbs() []section {
 			a.upCommand(),
 			a.agentCommand(),
 			a.keeperCommand(),
+			a.agentCommand(),
+			a.keeperCommand(),
 			a.initCommand(),
 			a.tokenCommand(),
 			a.joinCommand(),

@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/agent"
 	"quorate.dev/quorate/internal/agentapi"
 )
 
@@ -60,7 +63,14 @@ func (a *app) status(ctx context.Context, n **node) (*v1alpha1.Status, error) {
 		}
 	}
 	*n = nil
-	return nil, err
+	status, diskErr := agent.StatusFromDisk(a.dir())
+	if diskErr != nil && !errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("%w; also, %w", err, diskErr)
+	}
+	if diskErr != nil && status.ClusterID == "" {
+		return nil, err
+	}
+	return &status, err
 }
 
 func writeStatus(s *stream, output format, status *v1alpha1.Status) error {

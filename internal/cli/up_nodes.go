@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -138,11 +137,7 @@ func (n *localNode) spawn() error {
 	if err != nil {
 		return err
 	}
-	path := n.dir.Log("agent")
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	log, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := keeper.OpenLog(n.dir.Log("agent"))
 	if err != nil {
 		return err
 	}
