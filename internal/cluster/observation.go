@@ -1,6 +1,10 @@
 package cluster
 
-import "time"
+import (
+	"time"
+
+	"quorate.dev/quorate/api/v1alpha1"
+)
 
 // Observation is what one agent found out in one round of probes.
 type Observation struct {
@@ -121,6 +125,10 @@ type Report struct {
 	APIServer *APIServer `json:"apiServer,omitempty"`
 	// Fence is set while a restore or recovery holds the node still, and says which.
 	Fence string `json:"fence,omitempty"`
+	// Running is set while the node sees a quorum of its own epoch.
+	Running bool `json:"running,omitempty"`
+	// Backup is set on the node that takes the backups.
+	Backup *v1alpha1.BackupStatus `json:"backup,omitempty"`
 }
 
 // Duty is the part of a keeper's orders that the planner decides.

@@ -105,6 +105,8 @@ type Node struct {
 	Hold string `json:"hold,omitempty"`
 	// Rebuild marks a node whose data was lost; it goes before other spares.
 	Rebuild bool `json:"rebuild,omitempty"`
+	// Returning marks a member of an earlier epoch that has yet to vote in this one.
+	Returning bool `json:"returning,omitempty"`
 	// Setback is what last failed here. The node is tried again after a pause.
 	Setback *Setback `json:"setback,omitempty"`
 

@@ -98,6 +98,7 @@ func (v *view) bookRoles() *Decision {
 			e := v.edit()
 			voter := e.Node(n.ID)
 			voter.Learner, voter.Since, voter.Rebuild, voter.Setback = false, v.now, false, nil
+			voter.Returning = false
 			return e.finish(n, cluster.StepPromote).note("MemberPromoted", n, "%s is a voter", n.Name).write()
 		}
 	}

@@ -115,7 +115,7 @@ func (v *view) next() *Decision {
 	if v.rec.Released {
 		return remark("nothing to do; the cluster has been released")
 	}
-	if d := first(v, (*view).fenced, (*view).noQuorum, (*view).silentCoordinator, (*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
+	if d := first(v, (*view).fenced, (*view).twoEpochs, (*view).noQuorum, (*view).silentCoordinator, (*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
 		return d
 	}
 	if v.rec.Step == nil {
@@ -142,6 +142,9 @@ func first(v *view, rules ...rule) *Decision {
 // choose returns the first rule's decision that does something, or else the
 // first reason to wait.
 func (v *view) choose() *Decision {
+	if d := v.regrow(); d != nil {
+		return d
+	}
 	var waiting *Decision
 	for _, r := range rules() {
 		d := r(v)

@@ -61,6 +61,8 @@ func (v *view) reached(goal Goal, next *Decision) *Progress {
 		return v.defragged(goal.Number)
 	case Adopted, Released:
 		return v.handedOver(goal.Kind, next)
+	case Regrown:
+		return v.regrown(next)
 	case Rotated:
 		return v.rotated()
 	}

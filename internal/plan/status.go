@@ -30,6 +30,7 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 		status.Members = append(status.Members, m)
 	}
 	slices.SortStableFunc(status.Members, func(a, b v1alpha1.MemberStatus) int { return cmp.Compare(a.Name, b.Name) })
+	status.Backup, _ = v.backups()
 	if step := rec.Step; step != nil {
 		status.Step = &v1alpha1.StepStatus{Number: step.Number, Kind: string(step.Kind), Node: v.name(step.Node), Reason: step.Reason, Since: metav1.NewTime(step.Began)}
 	}
@@ -164,7 +165,7 @@ func (v *view) problem(next *Decision) (reason, message string) {
 	if v.rec.Spec.Voters != nil && v.short() > 0 && len(v.spares()) > 0 && !next.Due && !v.rec.Spec.Paused {
 		return "TooFewVoters", fmt.Sprintf("the cluster has %d of %d voters, and %s cannot join", len(v.seated()), v.wanted(), names(v.spares()))
 	}
-	return "", ""
+	return v.backupProblem()
 }
 
 func (v *view) upgradeable() metav1.Condition {
