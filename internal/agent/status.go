@@ -129,12 +129,20 @@ func (t *tenure) events(ctx context.Context, own []cluster.Event) []cluster.Even
 
 // await returns when a goal is met or has failed, or there is news of it.
 func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Progress, error) {
-	const patience = 5 * time.Second
+	const (
+		patience = 5 * time.Second
+		// Most waits are over in a moment, and would bury the steps.
+		lasting = 400 * time.Millisecond
+	)
 	began := time.Now()
-	for {
+	for said, since := "", began; ; {
 		wake := a.changed.wait()
 		p := a.progress(req.Goal)
-		if p.Done || p.Failed || p.Message != req.Seen || time.Since(began) > patience {
+		if p.Message != said {
+			said, since = p.Message, time.Now()
+		}
+		news := p.Message != req.Seen && (!p.Waiting || time.Since(since) > lasting)
+		if p.Done || p.Failed || news || time.Since(began) > patience {
 			return p, nil
 		}
 		if !sleep(ctx, wake, min(25*time.Millisecond+time.Since(began)/4, heartbeat/2)) {

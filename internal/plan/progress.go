@@ -10,7 +10,7 @@ import (
 // Toward says how far the cluster is from a goal.
 func Toward(rec *cluster.Record, obs *cluster.Observation, goal Goal) Progress {
 	if rec.Position().Compare(goal.After) < 0 {
-		return Progress{Message: "waiting for the record to reach this node"}
+		return Progress{Message: "waiting for the record to reach this node", Waiting: true}
 	}
 	v := newView(rec, obs)
 	next := v.next()
@@ -20,7 +20,7 @@ func Toward(rec *cluster.Record, obs *cluster.Observation, goal Goal) Progress {
 	if p := v.reached(goal, next); p != nil {
 		return *p
 	}
-	return Progress{Message: next.Says}
+	return Progress{Message: next.Says, Waiting: !next.acts()}
 }
 
 func done(format string, args ...any) *Progress {

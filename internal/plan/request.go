@@ -116,4 +116,6 @@ type Progress struct {
 	Failed bool `json:"failed,omitempty"`
 	// Message is one sentence: the result, the cause, or what happens meanwhile.
 	Message string `json:"message"`
+	// Waiting means that Message is a reason to wait, which is news only if it lasts.
+	Waiting bool `json:"waiting,omitempty"`
 }
