@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"sync"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -52,15 +51,15 @@ type release struct {
 	Binary string              `json:"binary,omitempty"`
 }
 
-// Handover passes a node's member between quorate and whatever else runs it.
-// Report is for any goroutine, the other methods for one.
+// Handover passes a node's member between quorate and whatever else runs it. It
+// is for one goroutine.
 type Handover struct {
 	host    Host
 	attempt attempt
-
-	mu       sync.Mutex
-	report   cluster.Handover
-	manifest cluster.Handover
+	// done is set while a released member runs on its own.
+	done bool
+	// imported is the latest answer to what another tool's manifest changes.
+	imported *cluster.Import
 }
 
 func attemptPath(dir store.Dir) string { return dir.Path("adopted", "attempt.json") }
@@ -68,27 +67,26 @@ func attemptPath(dir store.Dir) string { return dir.Path("adopted", "attempt.jso
 // OpenHandover takes up what an earlier agent left.
 func OpenHandover(host Host) (*Handover, error) {
 	a, err := store.Load[attempt](attemptPath(host.Dir))
-	h := &Handover{host: host, attempt: *cmp.Or(a, new(attempt))}
-	h.publish(false)
-	return h, err
+	return &Handover{host: host, attempt: *cmp.Or(a, new(attempt))}, err
 }
 
-// Report returns what the planner needs to know.
-func (h *Handover) Report() cluster.Handover {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	r := h.manifest
-	r.Step, r.Done, r.Failure = h.report.Step, h.report.Done, h.report.Failure
+// Attempt returns how the latest change of hands stands.
+func (h *Handover) Attempt() cluster.Handover {
+	r := cluster.Handover{Step: h.attempt.Step, Done: h.done}
+	if h.attempt.Stage == undone {
+		r.Failure = h.attempt.Cause
+	}
 	return r
 }
 
-func (h *Handover) publish(done bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.report = cluster.Handover{Step: h.attempt.Step, Done: done}
-	if h.attempt.Stage == undone {
-		h.report.Failure = h.attempt.Cause
+// Report adds to Attempt what etcd's manifest shows, on a kubeadm node.
+func (h *Handover) Report(ctx context.Context, target *cluster.Revision) cluster.Handover {
+	r := h.Attempt()
+	if h.host.Pod != nil {
+		seen := manifestSource{h.host}.watch(ctx, target, h.imported)
+		r.Foreign, r.Busy, r.Import, h.imported = seen.Foreign, seen.Busy, seen.Import, seen.Import
 	}
+	return r
 }
 
 func (h *Handover) save(a attempt) error {
@@ -97,7 +95,7 @@ func (h *Handover) save(a attempt) error {
 	}
 	slog.Info("handover", "step", a.Step, "release", a.Release != nil, "stage", a.Stage, "cause", a.Cause)
 	h.attempt = a
-	h.publish(false)
+	h.done = false
 	return nil
 }
 
@@ -108,17 +106,6 @@ func (h *Handover) advance(to stage, cause string) error {
 		a.Original = nil // It holds the process's environment.
 	}
 	return h.save(a)
-}
-
-// Watch looks at etcd's manifest, on a kubeadm node. It may pull an image.
-func (h *Handover) Watch(ctx context.Context, target *cluster.Revision) {
-	if h.host.Pod == nil {
-		return
-	}
-	seen := manifestSource{h.host}.watch(ctx, target)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.manifest = seen
 }
 
 // BeginRelease records that the member is to be handed back; Tend does the work.
@@ -225,11 +212,11 @@ func (h *Handover) tendRelease(ctx context.Context, orders cluster.Orders) (err 
 			err = h.advance(undoing, startErr.Error())
 		}
 	case a.Stage == onTrial && !store.Locked(h.host.Dir.KeeperLock()) && len(h.host.listening(ctx)) > 0:
-		h.publish(true)
+		h.done = true
 	case a.Stage == onTrial && h.overdue(orders):
 		err = h.advance(undoing, "etcd did not come up without its keeper")
 	default:
-		h.publish(false)
+		h.done = false
 	}
 	if err != nil || a.Stage != undoing {
 		return err
@@ -255,7 +242,7 @@ func (h *Handover) Pending(n *cluster.Node) bool {
 // numbers its steps anew.
 func (h *Handover) Forget() error {
 	h.attempt = attempt{}
-	h.publish(false)
+	h.done = false
 	return store.Remove(attemptPath(h.host.Dir))
 }
 

@@ -164,7 +164,7 @@ func configIn(pod *corev1.Pod) (v1alpha1.EtcdConfig, error) {
 
 // watch says whether another tool has written etcd's manifest, whether it is
 // done, and what it changed.
-func (s manifestSource) watch(ctx context.Context, target *cluster.Revision) (h cluster.Handover) {
+func (s manifestSource) watch(ctx context.Context, target *cluster.Revision, known *cluster.Import) (h cluster.Handover) {
 	pod := s.Pod.Foreign()
 	if h.Foreign = pod != nil; !h.Foreign {
 		return h
@@ -177,11 +177,13 @@ func (s manifestSource) watch(ctx context.Context, target *cluster.Revision) (h 
 	if err == nil && site != nil && site.Manifest == keyOf(pod) {
 		return h
 	}
-	if err == nil {
+	if known != nil && known.Key == keyOf(pod) && known.Base == target.Number {
+		h.Import = known
+	} else if err == nil {
 		h.Import, err = s.changes(ctx, pod, cmp.Or(site, new(Site)).Config, target)
 	}
 	if err != nil {
-		h.Busy = "its manifest cannot be imported: " + err.Error()
+		h.Import, h.Busy = nil, "its manifest cannot be imported: "+err.Error()
 	}
 	return h
 }
@@ -192,6 +194,8 @@ func (s manifestSource) changes(ctx context.Context, pod *corev1.Pod, before v1a
 		return nil, err
 	}
 	m := &cluster.Import{Key: keyOf(pod), Base: target.Number, Config: merge(target.Config, before, after)}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // A pull goes on, and is asked after again.
+	defer cancel()
 	m.Version, err = s.Pod.Check(ctx, m.Config)
 	return m, err
 }

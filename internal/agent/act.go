@@ -27,6 +27,8 @@ func (t *tenure) act(r *round, d plan.Decision) error {
 	switch a.Kind {
 	case plan.Restart:
 		return t.takeOn(r, func(l *local) { l.duty = a.Duty })
+	case plan.HandBack:
+		return t.takeOn(r, func(l *local) { l.release = r.rec.Step.Number })
 	case plan.Defragment:
 		return t.beginTask(r, (*etcd.Client).Defragment)
 	case plan.Snapshot:

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/kubeadm"
@@ -41,6 +42,7 @@ type Config struct {
 type agent struct {
 	Config
 	identity identity
+	host     adopt.Host
 	site     atomic.Pointer[site]
 	journal  *store.Journal
 	level    slog.LevelVar

@@ -63,10 +63,14 @@ func (t *tenure) enroll(ctx context.Context, req agentapi.EnrollRequest) (agenta
 // admit records a node that has proved itself, and returns what it needs.
 func (t *tenure) admit(ctx context.Context, node plan.Enroll) (agentapi.Enrolment, error) {
 	receipt, err := t.submit(ctx, plan.Request{By: node.Name, Enroll: &node})
-	if err == nil {
-		err = t.reach(ctx, receipt.Goal.After)
-	}
 	if err != nil {
+		return agentapi.Enrolment{}, err
+	}
+	return t.enrolment(ctx, receipt)
+}
+
+func (t *tenure) enrolment(ctx context.Context, receipt plan.Receipt) (agentapi.Enrolment, error) {
+	if err := t.reach(ctx, receipt.Goal.After); err != nil {
 		return agentapi.Enrolment{}, err
 	}
 	return agentapi.Enrolment{Key: t.secrets.Key, CAKey: t.secrets.CAKey, Sealed: t.replica.Get().Sealed, Receipt: receipt}, nil

@@ -66,8 +66,8 @@ func (t *tenure) needed(rec *cluster.Record) []cluster.Revision {
 // pinned reports whether a revision is ready, and its binary still there.
 func (t *tenure) pinned(revision int64) bool {
 	program, ready := t.program(revision)
-	if !ready || program.Image != "" {
-		return ready
+	if !ready {
+		return false
 	}
 	_, err := os.Stat(program.Path)
 	return err == nil
@@ -144,7 +144,7 @@ func (t *tenure) check(ctx context.Context, r cluster.Revision) (cluster.Version
 		return site.runner.Check(ctx, r.Config)
 	}
 	program, err := site.runner.Prepare(ctx, r)
-	if err != nil || program.Image != "" {
+	if err != nil {
 		return r.Version, err
 	}
 	return r.Version, runner.CheckFlags(ctx, program.Path, r.Version, r.Config)

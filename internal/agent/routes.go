@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/store"
@@ -21,6 +22,7 @@ func (a *agent) routes() *agentapi.Server {
 	agentapi.Describe.Handle(s, a.describe)
 	agentapi.Init.Handle(s, a.init)
 	agentapi.Join.Handle(s, a.join)
+	adopt.Serve(s, a.host, adopter{a})
 	agentapi.Await.Handle(s, a.await)
 	agentapi.Events.Handle(s, a.serveEvents)
 	agentapi.Journal.Handle(s, func(context.Context, none) ([]cluster.Event, error) { return store.ReadJournal(a.Dir) })

@@ -62,6 +62,10 @@ func (a *agent) load(inCluster, founding bool) error {
 			return err
 		}
 	}
+	process := runner.NewProcess(a.Dir)
+	if err := a.loadSite(dataDir, dataDir != before, process); err != nil {
+		return err
+	}
 	if a.identity.DataDir = dataDir; dataDir == a.Dir.Path("etcd") {
 		a.identity.DataDir = "" // The default moves with the state directory.
 	}
@@ -73,10 +77,7 @@ func (a *agent) load(inCluster, founding bool) error {
 	if a.journal, err = store.OpenJournal(a.Dir); err != nil {
 		return err
 	}
-
-	process := runner.NewProcess(a.Dir)
-	a.site.Store(&site{dataDir: dataDir, layout: pki.OwnLayout(a.Dir), runner: process})
-	if !inCluster {
+	if !inCluster && a.Kubeadm == "" {
 		a.run(func() error {
 			if err := process.Warm(); err != nil {
 				slog.Warn("cannot pin the built-in etcd", "error", err)

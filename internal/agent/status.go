@@ -156,6 +156,8 @@ func (a *agent) progress(goal plan.Goal) plan.Progress {
 	switch {
 	case t == nil && goal.Kind == plan.Left && goal.Node == a.identity.ID:
 		return plan.Progress{Done: true, Message: a.Name + " has left the cluster"}
+	case t == nil && goal.Kind == plan.Released:
+		return a.released()
 	case t == nil && goal.Kind == plan.Settled:
 		return plan.Progress{Message: "this node belongs to no cluster"}
 	case t == nil:

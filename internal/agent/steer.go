@@ -45,7 +45,7 @@ func (t *tenure) steerLoop() error {
 	for {
 		wake := t.changed.wait()
 		rec := t.replica.Get().Record
-		if t.self(rec) == nil {
+		if t.self(rec) == nil || rec.Released {
 			return nil
 		}
 		if err := t.checkClone(rec); err != nil {

@@ -28,6 +28,8 @@ type tender struct {
 	// want is what the certificates were last checked against, until due.
 	want pki.Want
 	due  time.Time
+	// hurry is set while it waits for something that no event announces.
+	hurry bool
 }
 
 func (t *tenure) tendLoop() {
@@ -39,6 +41,8 @@ func (t *tenure) tendLoop() {
 		if err != nil && t.ctx.Err() == nil {
 			trouble, _, _ = strings.Cut(err.Error(), "\n")
 			pause = retry
+		} else if td.hurry {
+			pause = retry / 4
 		}
 		t.update(func(l *local) {
 			if trouble != l.trouble && trouble != "" {
@@ -67,7 +71,7 @@ func (t *tender) tend() error {
 	if flush := t.replica.Flush(); flush != nil {
 		err = errors.Join(err, fmt.Errorf("cannot store the record: %w", flush))
 	}
-	return errors.Join(err, t.order())
+	return errors.Join(err, t.order(), t.watchHost(rec, n))
 }
 
 // certify keeps the certificates right and fresh.
@@ -132,6 +136,9 @@ func (t *tender) order() error {
 		}
 		return nil
 	}
+	if keep, err := t.handOver(rec, n, orders); !keep || err != nil {
+		return err
+	}
 	if err = nil; previous == nil || !reflect.DeepEqual(orders, *previous) {
 		orders.Serial++
 		if err = keeper.WriteOrders(t.Dir, orders); err != nil {
@@ -192,7 +199,9 @@ func (t *tenure) watchKeeper() {
 }
 
 func (t *tenure) readKeeper() {
-	status, err := keeper.ReadStatus(t.Dir)
+	t.reading.Lock()
+	defer t.reading.Unlock()
+	status, err := t.keeperStatus()
 	if err != nil {
 		slog.Warn("cannot read the keeper's status", "error", err)
 	}

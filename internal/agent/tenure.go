@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/controlplane"
@@ -33,6 +34,7 @@ type tenure struct {
 	members    *etcd.Pool
 	replica    *record.Replica
 	observer   *observe.Observer
+	handover   *adopt.Handover
 	// controlPlane is nil on a plain host.
 	controlPlane *controlplane.Node
 
@@ -42,6 +44,8 @@ type tenure struct {
 	loops sync.WaitGroup
 	// turn is held from reading the record to writing the next.
 	turn sync.Mutex
+	// reading keeps an older status of the keeper from overtaking a newer.
+	reading sync.Mutex
 
 	mu sync.Mutex
 	// latest is the steering loop's last observation.
@@ -62,6 +66,9 @@ type local struct {
 	hashes  *cluster.HashCheck
 	hears   cluster.NodeID
 	trouble string
+	// release is the latest step in which the node took on handing its member back.
+	release  int64
+	handover cluster.Handover
 }
 
 // enter makes an idle node part of the cluster whose record is given. The
@@ -93,7 +100,10 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	if a.Kubeadm != "" {
 		t.controlPlane = controlplane.New(a.Dir, a.Kubeadm, a.Address)
 	}
-	t.local.duty = dutyOf(orders)
+	if t.handover, err = adopt.OpenHandover(a.host); err != nil {
+		return err
+	}
+	t.local.duty, t.local.handover = dutyOf(orders), t.handover.Attempt()
 	t.ctx, t.end = context.WithCancel(a.life)
 	t.agents = agentapi.NewNetwork(t.credential.ClientTLS())
 	t.members = etcd.NewPool(pki.ClientTLS(a.site.Load().layout.TLSFiles))
@@ -131,7 +141,7 @@ func (t *tenure) serve() error {
 
 // background lists the loops that run beside the steering loop.
 func (t *tenure) background() []func() {
-	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.controlPlaneLoop}
+	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.standInLoop, t.controlPlaneLoop}
 }
 
 // consult asks the other nodes what has happened before anything is started
@@ -192,8 +202,12 @@ func (t *tenure) leave() error {
 	if err := t.journal.Append(rec.Events...); err != nil {
 		slog.Warn("cannot write to the journal", "error", err)
 	}
+	theirs, err := t.forgetHandovers(rec)
+	if err != nil {
+		return err
+	}
 	if err := t.dismantle(site, func(data cluster.Data) bool {
-		return data.Kind != cluster.LogData || data.Cluster == rec.Epoch.Cluster || rec.Epoch.Succeeds(data.Cluster)
+		return !theirs && (data.Kind != cluster.LogData || data.Cluster == rec.Epoch.Cluster || rec.Epoch.Succeeds(data.Cluster))
 	}); err != nil {
 		return fmt.Errorf("cannot clean up after leaving the cluster: %w", err)
 	}
@@ -204,6 +218,9 @@ func (t *tenure) leave() error {
 	t.hangUp.notify()
 	t.changed.notify()
 	slog.Info("this node has left the cluster, and can join again")
+	if rec.Released {
+		return t.host.LeaveNode()
+	}
 	return nil
 }
 
@@ -256,6 +273,7 @@ func (t *tenure) report() cluster.Report {
 	if t.controlPlane != nil {
 		r.APIServer = t.controlPlane.Report()
 	}
+	r.Handover = l.handoverReport()
 	r.Prepared, r.Unprepared = slices.Sorted(maps.Keys(t.programs)), t.failures[rec.Target]
 	return r
 }

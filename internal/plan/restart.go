@@ -46,6 +46,8 @@ func (v *view) restartReason(n *cluster.Node) string {
 		return "a restart was asked for"
 	case k != nil && k.State == cluster.KeeperRunning && k.Address != n.Address && !v.restarting(n):
 		return "its node has moved"
+	case k != nil && k.State == cluster.KeeperRunning && k.Revision != revision && k.Run == run && !v.restarting(n):
+		return fmt.Sprintf("it still runs revision %d, which was undone", k.Revision)
 	}
 	return ""
 }

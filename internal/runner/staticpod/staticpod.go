@@ -28,7 +28,10 @@ import (
 	"quorate.dev/quorate/internal/store"
 )
 
-const poll = 20 * time.Millisecond
+const (
+	poll            = 20 * time.Millisecond
+	stoppedManifest = "stopped-pod.yaml"
+)
 
 // Runner is the static pod runner. It must see the host's processes.
 type Runner struct {
@@ -106,7 +109,10 @@ func (r *Runner) Check(ctx context.Context, config v1alpha1.EtcdConfig) (version
 	if err != nil {
 		return version, err
 	}
-	binary, err := r.fetch(ctx, image)
+	// The caller is to learn the cause before its own call times out.
+	pull, cancel := context.WithTimeout(ctx, r.Patience/2)
+	defer cancel()
+	binary, err := r.fetch(pull, image)
 	if err != nil {
 		return version, err
 	}
@@ -153,7 +159,7 @@ func (r *Runner) Ensure(_ context.Context, o cluster.Orders) error {
 	case pod == nil && o.Etcd.Image == "":
 		return nil // A spare that has no revision yet needs no pod.
 	case pod == nil:
-		return r.write(wrap(blankPod(), r.Dir, o, o.Etcd.Image))
+		return r.write(wrap(r.lastPod(), r.Dir, o, o.Etcd.Image))
 	case wrappedImage(pod) == "":
 		return nil
 	}
@@ -163,6 +169,12 @@ func (r *Runner) Ensure(_ context.Context, o cluster.Orders) error {
 		return err
 	}
 	return r.write(wrap(pod, r.Dir, o, image))
+}
+
+// lastPod returns the pod that Stop removed, with what the user had set in it.
+func (r *Runner) lastPod() *corev1.Pod {
+	pod, _ := kubeadm.ReadPod(r.Dir.Path(stoppedManifest)) // A new node has none.
+	return cmp.Or(pod, blankPod())
 }
 
 func (r *Runner) write(pod *corev1.Pod) error {
@@ -195,7 +207,8 @@ func (r *Runner) Unwrap(o cluster.Orders, args []string) error {
 // Stop implements runner.Runner. It leaves another tool's manifest alone.
 func (r *Runner) Stop(ctx context.Context) error {
 	if pod, _ := r.read(); pod != nil && wrappedImage(pod) != "" { // One that cannot be read is not ours.
-		if err := errors.Join(store.Remove(r.Manifest()), store.Remove(r.trialFile())); err != nil {
+		_, err := kubeadm.WritePod(r.Dir.Path(stoppedManifest), pod)
+		if err := errors.Join(err, store.Remove(r.Manifest()), store.Remove(r.trialFile())); err != nil {
 			return err
 		}
 	}

@@ -75,3 +75,9 @@ func (r *Runner) Judge(o cluster.Orders, k cluster.KeeperStatus) cluster.KeeperS
 	}
 	return k
 }
+
+// Replacing reports whether a new pod is awaited.
+func (r *Runner) Replacing() bool {
+	t, _ := store.Load[trial](r.trialFile()) // Ensure reports a damaged file.
+	return t != nil && !t.Failed
+}
