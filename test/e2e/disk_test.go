@@ -2,7 +2,6 @@ package e2e_test
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -96,13 +95,7 @@ func TestCloneIsRefused(t *testing.T) {
 	c.WaitVoters(voters...)
 	nobodyRestarts := noRestart(t, voters...)
 
-	clone.Start()
-	harness.Eventually(t, "the clone is told what it is", func() error {
-		if said := clone.Run("status"); !strings.Contains(said.String(), "is a clone") {
-			return fmt.Errorf("%v", said)
-		}
-		return nil
-	})
+	c.Run(clone.AgentCommand()).Fails(1, "is a clone", original.Address.String())
 
 	after := c.WaitVoters(voters...)
 	sameMembers(t, before, after)

@@ -33,11 +33,12 @@ import (
 
 // Patience bounds every wait. Only a failing test spends it, so it allows for a
 // very busy machine.
-const Patience = 2 * time.Minute
+var Patience = 2 * time.Minute
 
 // Main runs a package's tests. A cluster mostly waits, on etcd's timers and on
 // damping, so unless -parallel says otherwise three run for each core.
 func Main(m *testing.M) {
+	flag.DurationVar(&Patience, "patience", Patience, "how long any one wait may take")
 	if err := flag.Set("test.parallel", strconv.Itoa(min(3*runtime.GOMAXPROCS(0), 16))); err != nil {
 		panic(err)
 	}
