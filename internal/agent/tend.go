@@ -67,7 +67,7 @@ func (t *tender) tend() error {
 	t.level.Set(level)
 
 	// A full disk must not keep a keeper from being started on its old orders.
-	err := t.certify(rec, n)
+	err := t.certify(rec)
 	if flush := t.replica.Flush(); flush != nil {
 		err = errors.Join(err, fmt.Errorf("cannot store the record: %w", flush))
 	}
@@ -75,21 +75,13 @@ func (t *tender) tend() error {
 }
 
 // certify keeps the certificates right and fresh.
-func (t *tender) certify(rec *cluster.Record, n *cluster.Node) error {
-	want := t.certificates(t.secrets, rec.Trust, rec.Spec.Certificates.LifetimeOrDefault())
-	// An etcd that has yet to move is still called at its old address.
-	if k := t.report().Keeper; k != nil && k.EtcdPID != 0 && !slices.Contains(want.Hosts, k.Address.Host) && !k.Address.IsZero() {
-		want.Hosts = append(want.Hosts, k.Address.Host)
-	}
+func (t *tender) certify(rec *cluster.Record) error {
+	want := t.wanted(rec)
 	now := time.Now()
 	if now.Before(t.due) && reflect.DeepEqual(want, t.want) {
 		return t.leadControlPlane(rec)
 	}
-	result, err := pki.Ensure(want, now)
-	if len(result.Issued) > 0 {
-		// Short lifetimes would flood the journal, so a renewal is only logged.
-		slog.Info("issued certificates", "node", n.Name, "which", result.Issued)
-	}
+	result, err := issue(want, now)
 	if err != nil {
 		return fmt.Errorf("cannot write the certificates: %w", err)
 	}
@@ -99,6 +91,25 @@ func (t *tender) certify(rec *cluster.Record, n *cluster.Node) error {
 	t.want, t.due = want, now.Add(min(result.Due.Sub(now), recheck))
 	t.update(func(l *local) { l.trust = rec.Trust.Generation })
 	return nil
+}
+
+func issue(want pki.Want, now time.Time) (pki.Result, error) {
+	result, err := pki.Ensure(want, now)
+	if len(result.Issued) > 0 {
+		// Short lifetimes would flood the journal, so a renewal is only logged.
+		slog.Info("issued certificates", "node", want.Name, "which", result.Issued)
+	}
+	return result, err
+}
+
+// wanted returns the certificates that the node should have.
+func (t *tenure) wanted(rec *cluster.Record) pki.Want {
+	want := t.certificates(t.secrets, rec.Trust, rec.Spec.Certificates.LifetimeOrDefault())
+	// An etcd that has yet to move is still called at its old address.
+	if k := t.report().Keeper; k != nil && k.EtcdPID != 0 && !slices.Contains(want.Hosts, k.Address.Host) && !k.Address.IsZero() {
+		want.Hosts = append(want.Hosts, k.Address.Host)
+	}
+	return want
 }
 
 func (a *agent) certificates(secrets pki.Secrets, trust cluster.Trust, lifetime time.Duration) pki.Want {

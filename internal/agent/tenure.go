@@ -109,6 +109,11 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	t.members = etcd.NewPool(pki.ClientTLS(a.site.Load().layout.TLSFiles))
 	t.observer = observe.New(t.ctx, observe.Config{Agents: t.agents, Members: t.members, Self: t.report, Revived: a.changed.notify})
 	t.readKeeper()
+	if t.self(held.Record) != nil {
+		// A probe without valid certificates would be logged by etcd as a rejected
+		// connection. The tending loop reports a failure.
+		_, _ = issue(t.wanted(held.Record), time.Now())
+	}
 	a.current.Store(t)
 	a.run(t.serve)
 	a.changed.notify()
