@@ -137,10 +137,11 @@ func TestCommandsWithoutAnAgentOrACluster(t *testing.T) {
 	t.Parallel()
 	n := harness.New(t).NewNode()
 	for _, args := range [][]string{
-		{"init"}, {"token"}, {"remove", "n1", "--yes"}, {"maintenance", "begin", "n1"}, {"env"}, {"etcdctl", "get", "k"}, {"status"},
+		{"init"}, {"token"}, {"remove", "n1", "--yes"}, {"maintenance", "begin", "n1"}, {"env"}, {"etcdctl", "get", "k"},
 	} {
 		refused(t, n.Run(args...), "no agent", string(n.Dir))
 	}
+	n.Run("status").Fails(1, "no agent")
 	if _, err := os.Stat(string(n.Dir)); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a command made the directory: %v", err)
 	}
