@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,7 +76,7 @@ func Run(ctx context.Context, config Config) error {
 	defer lock.Close()
 
 	a := &agent{Config: config}
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &a.level})))
+	slog.SetDefault(slog.New(slog.NewTextHandler(logWriter(config.Dir), &slog.HandlerOptions{Level: &a.level})))
 	a.life, a.fail = context.WithCancelCause(ctx)
 	a.group = new(errgroup.Group)
 	if err := a.start(); err != nil {

@@ -24,6 +24,15 @@ func ReadRecord(dir store.Dir) (*cluster.Record, pki.Secrets, error) {
 	return held.Record, secrets, err
 }
 
+// NodeID returns a node's ID, which is empty until its agent has run.
+func NodeID(dir store.Dir) (cluster.NodeID, error) {
+	id, err := store.Load[identity](dir.Node())
+	if id == nil {
+		return "", err
+	}
+	return id.ID, nil
+}
+
 // StatusFromDisk says what a node's files do, for when its agent is down.
 func StatusFromDisk(dir store.Dir) (v1alpha1.Status, error) {
 	const next = "start the agent with `quorate agent`"

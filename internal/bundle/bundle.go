@@ -27,6 +27,9 @@ import (
 // logTail is how much of each log is taken; all of them fit in one reply.
 const logTail = 2 << 20
 
+// Absent is the file that says why a node gave no others.
+const Absent = "absent.txt"
+
 // Files holds texts by their paths in the archive.
 type Files map[string]string
 

@@ -108,6 +108,9 @@ func describeFromDisk(dir store.Dir) (d agentapi.Description, err error) {
 	if d.Record, _, err = agent.ReadRecord(dir); err != nil {
 		return d, err
 	}
+	if d.Report.Node, err = agent.NodeID(dir); err != nil {
+		return d, err
+	}
 	orders, err := keeper.ReadOrders(dir)
 	if orders != nil {
 		d.Report.Name, d.Report.Address, d.DataDir, d.TLS = orders.Name, orders.Address, orders.DataDir, orders.TLS

@@ -64,6 +64,8 @@ func (a *app) verbs() []section {
 		}},
 		{"Install and diagnose", []*cobra.Command{
 			a.discoverCommand(),
+			a.doctorCommand(),
+			a.bundleCommand(),
 			a.versionCommand(),
 			a.copyEtcdCommand(),
 		}},

@@ -14,7 +14,7 @@ import (
 	"quorate.dev/quorate/internal/version"
 )
 
-// State is what a node knows at one moment. A scrape asks no other node.
+// State is what a node knows at one moment.
 type State struct {
 	Record       *cluster.Record
 	Observation  cluster.Observation
@@ -41,6 +41,9 @@ func (s scrape) Collect(out chan<- prometheus.Metric) {
 	s.cluster()
 	s.members()
 	s.certificates()
+	if s.Status.Backup != nil {
+		s.backups(s.Status.Backup)
+	}
 }
 
 // gauge emits a series, whose labels are given as name, value, name, value.
@@ -112,6 +115,26 @@ func (s scrape) certificates() {
 			s.gauge("certificate_expiry_timestamp_seconds", help, seconds(c.NotAfter), "certificate", c.Name)
 			s.gauge("certificate_renewal_timestamp_seconds", "When the node should renew the certificate.", seconds(c.RenewAt), "certificate", c.Name)
 		}
+	}
+}
+
+func (s scrape) backups(b *v1alpha1.BackupStatus) {
+	s.gauge("backup_failing", "Whether the latest backup failed.", one(b.Error != ""))
+	s.gauge("backup_drill_failing", "Whether the latest drill failed.", one(b.DrillError != ""))
+	if b.Last != nil {
+		s.gauge("backup_last_timestamp_seconds", "When the newest good backup was taken.", seconds(b.Last.Time.Time))
+		s.gauge("backup_last_size_bytes", "The stored size of the newest good backup.", float64(b.Last.Size))
+	}
+	if b.Next != nil {
+		s.gauge("backup_next_timestamp_seconds", "When the next backup is due; in the past, it is overdue.", seconds(b.Next.Time))
+	}
+	if b.LastDrill != nil {
+		s.gauge("backup_drill_last_timestamp_seconds", "When the newest good drill ran.", seconds(b.LastDrill.Time.Time))
+	}
+	if c := b.Continuous; c != nil {
+		// Until the first segment is stored, the lag counts from when the work began.
+		upTo := cmp.Or(c.Time, b.Since)
+		s.gauge("backup_continuous_lag_seconds", "How far the newest point that can be restored lies behind.", max(s.Observation.At.Sub(upTo.Time), 0).Seconds())
 	}
 }
 

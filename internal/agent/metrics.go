@@ -1,0 +1,58 @@
+package agent
+
+import (
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"quorate.dev/quorate/internal/metrics"
+	"quorate.dev/quorate/internal/pki"
+)
+
+// metricsLoop serves Prometheus. A port that is taken is no reason to stop
+// looking after etcd, so it keeps trying.
+func (t *tenure) metricsLoop() {
+	exporter := metrics.New()
+	t.loops.Go(func() {
+		for wake := t.changed.wait(); sleep(t.ctx, wake, time.Hour); {
+			wake = t.changed.wait()
+			exporter.Saw(t.replica.Get().Step, time.Now())
+		}
+	})
+	for told := false; ; told = true {
+		if err := t.serveMetrics(exporter); err != nil && !told {
+			slog.Warn("cannot serve the metrics", "error", err)
+		}
+		if !sleep(t.ctx, nil, recheck) {
+			return
+		}
+	}
+}
+
+func (t *tenure) serveMetrics(exporter *metrics.Exporter) error {
+	config, err := pki.MetricsTLS(t.secrets, t.Address.Host, time.Now())
+	if err != nil {
+		return err
+	}
+	l, err := new(net.ListenConfig).Listen(t.ctx, "tcp", t.Address.Metrics())
+	if err != nil {
+		return err
+	}
+	return exporter.Serve(t.ctx, tls.NewListener(l, config), t.metricsState)
+}
+
+func (t *tenure) metricsState() (metrics.State, error) {
+	r := t.look()
+	n := t.self(r.rec.Record)
+	if n == nil {
+		return metrics.State{}, errors.New("this node is leaving the cluster")
+	}
+	s := metrics.State{Record: r.rec.Record, Observation: *r.obs, Status: t.status(r)}
+	s.Certificates, _ = pki.List(t.site.Load().layout) // The status reports certificates that cannot be read.
+	if n.Member != 0 {
+		s.EtcdURL = "http://" + t.Address.EtcdMetrics() + "/metrics"
+	}
+	return s, nil
+}

@@ -1,0 +1,10 @@
+package agentapi
+
+// Calls for a support archive. Each reply holds texts by their paths, with
+// secrets already removed.
+var (
+	// Evidence returns one node's files.
+	Evidence = NewCall[None, map[string]string]("Evidence", Nodes)
+	// Bundle returns the status, the events, and the files of every node that answers.
+	Bundle = NewCall[None, map[string]string]("Bundle", Local)
+)
