@@ -18,6 +18,8 @@ func TestSecretsAreRemovedAndTheRestStays(t *testing.T) {
 	token := pki.NewToken([]cluster.Address{{Host: "n1", Port: 2379}}, "pin").Encode()
 	log := strings.Repeat(`{"request":"put hush"}`+"\n", logTail/20) +
 		`{"level":"warn","msg":"apply request took too long","request":"put:<key:\"hush\" >","took":"1s"}
+{"level":"debug","anything":"hush"}
+{"level":"warn","a new field":"put:{value:\"hush\"}"}
 {"msg":"trace","steps":["hush"],"detail":"{range_begin:hush}"}
 {"msg":"cannot parse jwt,pass=hush<hush"}
 cannot join with ` + token + `

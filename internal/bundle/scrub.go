@@ -23,6 +23,8 @@ var (
 		regexp.MustCompile(`(?i)((?:token|password|secret\w*|access_key\w*|credential|signature)=)[^\s"\\&]+`),
 		regexp.MustCompile(`(?i)("[-\w]*(?:token|password)": ?")(?:[^"\\]|\\.)+`),
 	}
+	// requestText matches a request in protobuf's text form, whatever field holds it.
+	requestText = regexp.MustCompile(`\b(?:key|value|range_end|password): ?\\"`)
 	// requestFields are those in which etcd's log quotes what clients sent or got.
 	requestFields = []string{
 		"request", "request content", "request-content", "response", "detail", "steps",
@@ -70,6 +72,8 @@ func withoutRequests(log string) string {
 			out.WriteString(line)
 		case json.Unmarshal([]byte(line), &fields) != nil:
 			out.WriteString("[a torn line]\n")
+		case string(fields["level"]) == `"debug"`:
+			// These quote whole requests, under many names.
 		default:
 			out.WriteString(blank(line, fields))
 		}
@@ -80,7 +84,7 @@ func withoutRequests(log string) string {
 // blank edits the line in place, so that its fields keep their order.
 func blank(line string, fields map[string]json.RawMessage) string {
 	for name, value := range fields {
-		if slices.Contains(requestFields, name) {
+		if slices.Contains(requestFields, name) || requestText.Match(value) {
 			line = strings.ReplaceAll(line, ":"+string(value), `:"`+redacted+`"`)
 		}
 	}
