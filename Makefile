@@ -30,7 +30,7 @@ test-cluster: test-cluster-deps ## Run the tests that need root: Kubernetes, S3,
 test-cluster-deps:
 
 bench: ## Measure quorate beside bare etcd, in one table.
-	cd test/bench && go test -count=1 -timeout 2h -tags bench -run '^TestBench$$/$(RUN)' $(if $(RUNS),-runs $(RUNS))
+	cd test/bench && go test -count=1 -timeout 2h -tags bench -run '^TestBench$$/($(RUN))' $(if $(RUNS),-runs $(RUNS))
 
 vet: ## Run go vet on every tier.
 	go vet -tags cluster,bench ./...
