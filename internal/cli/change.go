@@ -87,6 +87,7 @@ func (a *app) change(ctx context.Context, n *node, p *patience, req plan.Request
 	for _, line := range forecast(receipt) {
 		a.out.sayf("%s", line)
 	}
+	a.err.linef(onlyADryRun)
 	return nil
 }
 

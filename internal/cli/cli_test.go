@@ -79,6 +79,16 @@ func TestMisuseExitsTwoAndFailureOne(t *testing.T) {
 	}
 }
 
+func TestNoVerbIsListedTwice(t *testing.T) {
+	seen := map[string]bool{}
+	for _, cmd := range Root().Commands() {
+		if seen[cmd.Name()] {
+			t.Error(cmd.Name())
+		}
+		seen[cmd.Name()] = true
+	}
+}
+
 func TestSpecPrintsWhatItWouldRead(t *testing.T) {
 	first, stderr, _ := quorate(t, "spec: {voters: 3, etcd: {quota: 1Gi, extraArgs: {a: 1.10, b: no}}}", "spec", "-f", "-")
 	second, _, code := quorate(t, first, "spec", "-f", "-", "-o", "json")

@@ -15,6 +15,8 @@ type access struct {
 	CACert    string   `json:"cacert"`
 	Cert      string   `json:"cert"`
 	Key       string   `json:"key"`
+	// one is the endpoint for a command that takes only one: this node's, if it votes.
+	one string
 }
 
 // setting is one of etcdctl's flags.
@@ -66,8 +68,12 @@ func (a *app) access(ctx context.Context) (access, error) {
 	}
 	c := access{CACert: d.TLS.CA, Cert: d.TLS.Client.Cert, Key: d.TLS.Client.Key}
 	for _, n := range d.Record.Nodes {
-		if n.Votes() {
-			c.Endpoints = append(c.Endpoints, n.Address.ClientURL())
+		if !n.Votes() {
+			continue
+		}
+		c.Endpoints = append(c.Endpoints, n.Address.ClientURL())
+		if c.one == "" || n.ID == d.Report.Node {
+			c.one = n.Address.ClientURL()
 		}
 	}
 	return c, nil

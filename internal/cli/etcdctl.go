@@ -70,8 +70,8 @@ func (a *app) takeDirFlag(args []string) ([]string, error) {
 // exportAccess sets etcdctl's variables, but for those that a flag gives:
 // etcdctl dies when it has both.
 func exportAccess(c access, args []string) error {
-	if i := slices.Index(args, "snapshot"); i >= 0 && slices.Index(args, "save") == i+1 && len(c.Endpoints) > 1 {
-		c.Endpoints = c.Endpoints[:1] // It refuses to choose.
+	if i := slices.Index(args, "snapshot"); i >= 0 && slices.Index(args, "save") == i+1 {
+		c.Endpoints = []string{c.one}
 	}
 	for _, s := range c.settings() {
 		err := os.Setenv(s.variable(), s.value)

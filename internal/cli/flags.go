@@ -39,6 +39,8 @@ func (f *format) Set(value string) error {
 	return nil
 }
 
+const onlyADryRun = "That was a dry run; nothing was changed."
+
 // consent holds the flags of a command that asks first.
 type consent struct{ yes, dryRun bool }
 
@@ -61,6 +63,7 @@ func (a *app) confirm(ctx context.Context, c *consent, plan []string, question s
 	}
 	switch {
 	case c.dryRun:
+		a.err.linef(onlyADryRun)
 		return false, nil
 	case c.yes:
 		return true, nil

@@ -33,8 +33,6 @@ func (a *app) verbs() []section {
 			a.upCommand(),
 			a.agentCommand(),
 			a.keeperCommand(),
-			a.agentCommand(),
-			a.keeperCommand(),
 			a.initCommand(),
 			a.tokenCommand(),
 			a.joinCommand(),

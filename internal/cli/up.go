@@ -158,7 +158,7 @@ func (a *app) assemble(ctx context.Context, nodes localCluster, founding v1alpha
 	host := nodes[max(0, slices.IndexFunc(nodes, func(n *localNode) bool { return n.agent.Record != nil }))]
 	if host.agent.Record == nil {
 		a.err.sayf("Founding a cluster on %s.", host.name)
-		if _, err := agentapi.Init.Do(ctx, host.agent.Client, agentapi.InitRequest{Spec: founding}); err != nil {
+		if _, err := agentapi.Init.Do(ctx, host.agent.Client, agentapi.InitRequest{Spec: founding}); err != nil && !host.entered(ctx) {
 			return err
 		}
 	}

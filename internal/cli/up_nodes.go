@@ -126,7 +126,10 @@ func (n *localNode) start(ctx context.Context) (err error) {
 		}
 		select {
 		case <-n.ended:
-			return errors.New(n.lastWords())
+			if !store.Locked(n.dir.AgentLock()) {
+				return errors.New(n.lastWords())
+			}
+			n.child, n.ended = nil, make(chan struct{}) // Such an agent got there first.
 		default:
 		}
 	}
@@ -180,10 +183,20 @@ func (n *localNode) join(ctx context.Context, host *localNode) error {
 		if err == nil {
 			_, err = agentapi.Join.Do(ctx, n.agent.Client, token)
 		}
+		if err == nil || n.entered(ctx) {
+			return nil
+		}
 		if !agentapi.Unavailable(err) || !pause(ctx, retryPause) {
 			return err
 		}
 	}
+}
+
+// entered reports whether the node is in a cluster by now. It may have been on
+// its way in, at the word of an `up` that was killed.
+func (n *localNode) entered(ctx context.Context) bool {
+	now, err := dial(ctx, n.dir)
+	return err == nil && now.Record != nil
 }
 
 // stopAgent ends the directory's agent, whoever started it.
