@@ -20,6 +20,7 @@ import (
 	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/record"
@@ -91,6 +92,9 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func (a *agent) start() error {
+	if err := epoch.Resume(a.Dir); err != nil {
+		return err
+	}
 	held, secrets, err := record.Read(a.Dir)
 	if err != nil {
 		return err

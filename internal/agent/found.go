@@ -67,6 +67,20 @@ func (a *agent) init(ctx context.Context, req agentapi.InitRequest) (plan.Receip
 
 // planFounding checks everything that can be checked, and changes nothing.
 func (a *agent) planFounding(ctx context.Context, req agentapi.InitRequest) (founding, error) {
+	f, err := a.planCluster(ctx, req)
+	if err != nil {
+		return f, err
+	}
+	dataDir := a.site.Load().dataDir
+	held, err := datadir.HasData(dataDir)
+	if held {
+		err = fmt.Errorf("%s already holds etcd data; take a running cluster over with `quorate adopt`, or move the data away", dataDir)
+	}
+	return f, err
+}
+
+// planCluster makes the secrets of a new cluster on this node, if it can run one.
+func (a *agent) planCluster(ctx context.Context, req agentapi.InitRequest) (founding, error) {
 	site := a.site.Load()
 	f := founding{Token: rand.Text(), Spec: req.Spec, Bootstrap: req.Bootstrap, Secrets: pki.NewSecrets()}
 	if err := spec.Validate(req.Spec); err != nil {
@@ -74,12 +88,6 @@ func (a *agent) planFounding(ctx context.Context, req agentapi.InitRequest) (fou
 	}
 	if err := a.vacant(); err != nil {
 		return f, err
-	}
-	switch held, err := datadir.HasData(site.dataDir); {
-	case err != nil:
-		return f, err
-	case held:
-		return f, fmt.Errorf("%s already holds etcd data; take a running cluster over with `quorate adopt`, or move the data away", site.dataDir)
 	}
 	var err error
 	if len(req.CACert)+len(req.CAKey) > 0 {

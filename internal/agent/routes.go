@@ -41,6 +41,8 @@ func (a *agent) routes() *agentapi.Server {
 	agentapi.FetchRecord.Handle(s, inCluster(a, (*tenure).fetchRecord))
 	agentapi.StoreRecord.Handle(s, inCluster(a, (*tenure).storeRecord))
 	agentapi.Grant.Handle(s, inCluster(a, (*tenure).grant))
+	a.epochRoutes(s)
+	a.backupRoutes(s)
 	return s
 }
 

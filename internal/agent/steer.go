@@ -81,6 +81,7 @@ func (t *tenure) decide() (*round, plan.Decision, error) {
 	r := t.look()
 	d := plan.Next(r.rec.Record, r.obs)
 	t.remember(r)
+	t.assignBackups(r)
 	if err := t.catchUp(r); err != nil || !r.coordinates() {
 		return r, d, err
 	}

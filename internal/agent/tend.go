@@ -141,6 +141,7 @@ func (t *tender) order() error {
 		slog.Warn("replacing the keeper's orders", "error", err)
 	}
 	orders, ready := t.orders(rec, duty, previous)
+	orders, ready = t.fenced(rec, orders, ready, previous)
 	if !ready {
 		if why := t.unprepared(duty.Revision); why != "" {
 			return fmt.Errorf("cannot run revision %d: %s", duty.Revision, why)

@@ -13,13 +13,16 @@ import (
 
 	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/backup/service"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/controlplane"
+	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/observe"
 	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/record"
 	"quorate.dev/quorate/internal/store"
 	"quorate.dev/quorate/internal/version"
@@ -34,6 +37,8 @@ type tenure struct {
 	members    *etcd.Pool
 	replica    *record.Replica
 	observer   *observe.Observer
+	epochs     *epoch.Node
+	backups    *service.Service
 	handover   *adopt.Handover
 	// controlPlane is nil on a plain host.
 	controlPlane *controlplane.Node
@@ -108,6 +113,10 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	t.agents = agentapi.NewNetwork(t.credential.ClientTLS())
 	t.members = etcd.NewPool(pki.ClientTLS(a.site.Load().layout.TLSFiles))
 	t.observer = observe.New(t.ctx, observe.Config{Agents: t.agents, Members: t.members, Self: t.report, Revived: a.changed.notify})
+	t.backups = t.newBackupService()
+	if err := t.prepareEpochs(); err != nil {
+		return err
+	}
 	t.readKeeper()
 	if t.self(held.Record) != nil {
 		// A probe without valid certificates would be logged by etcd as a rejected
@@ -134,6 +143,7 @@ func (t *tenure) serve() error {
 	}
 	t.end()
 	t.loops.Wait()
+	t.backups.Close()
 	switch {
 	case t.life.Err() != nil:
 		return nil
@@ -267,7 +277,7 @@ func (a *agent) introduce() cluster.Report {
 
 func (t *tenure) report() cluster.Report {
 	r := t.introduce()
-	r.Acknowledged = t.observer.Acknowledged()
+	r.Acknowledged, r.Backup = t.observer.Acknowledged(), t.backups.Status()
 	// Under the lock that takeOn holds, so that no report shows a newer record
 	// without an action that was taken on the one before.
 	t.mu.Lock()
@@ -275,6 +285,10 @@ func (t *tenure) report() cluster.Report {
 	rec, l := t.replica.Get(), t.local
 	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
 	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
+	r.Running = t.latest != nil && plan.Running(rec.Record, t.latest)
+	if fence := t.epochs.Fence(rec.Record); fence != nil {
+		r.Fence = fence.String()
+	}
 	if t.controlPlane != nil {
 		r.APIServer = t.controlPlane.Report()
 	}

@@ -29,6 +29,11 @@ var (
 	BeginEpoch = NewCall[Attempt, plan.Receipt]("BeginEpoch", Local)
 	// LiftAll undoes the attempt with the given ID or, with none, any attempt.
 	LiftAll = NewCall[Attempt, plan.Receipt]("LiftAll", Local)
+
+	// ForeseeBlank returns the etcd that a node with no cluster would restore
+	// for, and RestoreBlank has it found one on the staged data.
+	ForeseeBlank = NewCall[InitRequest, cluster.Version]("ForeseeBlank", Local)
+	RestoreBlank = NewCall[Attempt, plan.Receipt]("RestoreBlank", Local)
 )
 
 // What those steps ask of each node.
@@ -42,8 +47,6 @@ var (
 	// FoundEpoch has a fenced node make the new epoch's data and record, and
 	// switch to them. It returns the sealed record.
 	FoundEpoch = NewCall[Founding, []byte]("FoundEpoch", Nodes)
-	// EnterEpoch hands a node that sealed record.
-	EnterEpoch = NewCall[[]byte, None]("EnterEpoch", Nodes)
 )
 
 // CreatedBackup is a backup that was just taken.
@@ -78,8 +81,7 @@ type Attempt struct {
 // Staged is a checked database, ready to be switched to.
 type Staged struct {
 	// From names its source, for the events.
-	From   string          `json:"from"`
-	Series cluster.Version `json:"series,omitzero"`
+	From string `json:"from"`
 	// Epoch is the one that it comes from, if that is known, and Highest the
 	// highest store revision that this is known to have had.
 	Epoch   cluster.Epoch `json:"epoch,omitzero"`

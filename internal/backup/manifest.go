@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"syscall"
 	"time"
 
 	"quorate.dev/quorate/internal/backup/dest"
@@ -154,6 +155,11 @@ func (e *unreadableError) Unwrap() error { return e.cause }
 func isUnreadable(err error) bool {
 	_, ok := errors.AsType[*unreadableError](err)
 	return ok
+}
+
+// Damaged reports whether an error is the fault of what is stored.
+func Damaged(err error) bool {
+	return isUnreadable(err) && !errors.Is(err, errNoIdentity) && !errors.Is(err, errWrongIdentity) && !errors.Is(err, syscall.ENOSPC)
 }
 
 func getDocument[T any](ctx context.Context, d dest.Destination, name string) (v T, err error) {

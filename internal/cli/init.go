@@ -20,27 +20,14 @@ The node's agent must be running. Other nodes enter with token and join.`,
   quorate init -f etcd.yaml --ca-cert ca.crt --ca-key ca.key`,
 		Args: needs(),
 	}
-	var req agentapi.InitRequest
-	file := fileFlag(cmd)
-	cmd.Flags().BoolVar(&req.Bootstrap, "bootstrap", false, "this member leaves once enough others are healthy (spec.voters, else 3)")
-	caCert := cmd.Flags().String("ca-cert", "", "your own CA's certificate `file`, in place of a new CA")
-	caKey := cmd.Flags().String("ca-key", "", "that CA's key `file`")
-	cmd.MarkFlagsRequiredTogether("ca-cert", "ca-key")
-	p := waitFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if cmd.Flags().Changed("file") {
-			if req.Spec, err = a.readSpec(cmd.Context(), *file); err != nil {
-				return err
-			}
+	read, p := a.initFlags(cmd), waitFlags(cmd)
+	bootstrap := cmd.Flags().Bool("bootstrap", false, "this member leaves once enough others are healthy (spec.voters, else 3)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		req, err := read()
+		if err != nil {
+			return err
 		}
-		if cmd.Flags().Changed("ca-cert") {
-			if req.CACert, err = readPEM(*caCert); err != nil {
-				return err
-			}
-			if req.CAKey, err = readPEM(*caKey); err != nil {
-				return err
-			}
-		}
+		req.Bootstrap = *bootstrap
 		ctx, cancel := p.bound(cmd.Context())
 		defer cancel()
 		n, err := a.agentWithin(ctx, startGrace)
@@ -54,6 +41,29 @@ The node's agent must be running. Other nodes enter with token and join.`,
 		return a.finish(ctx, n, p, receipt)
 	}
 	return cmd
+}
+
+// initFlags gives a command the flags that describe a new cluster, and returns
+// the function that reads their files.
+func (a *app) initFlags(cmd *cobra.Command) func() (agentapi.InitRequest, error) {
+	file := fileFlag(cmd)
+	caCert := cmd.Flags().String("ca-cert", "", "your own CA's certificate `file`, in place of a new CA")
+	caKey := cmd.Flags().String("ca-key", "", "that CA's key `file`")
+	cmd.MarkFlagsRequiredTogether("ca-cert", "ca-key")
+	return func() (req agentapi.InitRequest, err error) {
+		if cmd.Flags().Changed("file") {
+			if req.Spec, err = a.readSpec(cmd.Context(), *file); err != nil {
+				return req, err
+			}
+		}
+		if cmd.Flags().Changed("ca-cert") {
+			if req.CACert, err = readPEM(*caCert); err != nil {
+				return req, err
+			}
+			req.CAKey, err = readPEM(*caKey)
+		}
+		return req, err
+	}
 }
 
 func readPEM(path string) ([]byte, error) {

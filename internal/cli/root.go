@@ -58,7 +58,9 @@ func (a *app) verbs() []section {
 			a.releaseCommand(),
 		}},
 		{"Back up and recover", []*cobra.Command{
-			// One to a line.
+			a.backupCommand(),
+			a.restoreCommand(),
+			a.recoverCommand(),
 		}},
 		{"Install and diagnose", []*cobra.Command{
 			a.discoverCommand(),

@@ -45,6 +45,9 @@ func printStatus(s *stream, status *v1alpha1.Status) {
 	if f := status.FailedRevision; f != nil {
 		note(red, "Rolled back", "revision %d failed on %s: %s", f.Revision, f.Node, f.Cause)
 	}
+	for _, line := range backupNotes(status.Backup) {
+		note(bold, line[0], "%s", line[1])
+	}
 	if step := status.Step; step != nil {
 		took := max(status.ObservedAt.Sub(step.Since.Time), 0).Round(time.Second)
 		note(bold, "Step", "%s, for %s: %s", strings.TrimSpace(step.Kind+" "+step.Node), took, step.Reason)

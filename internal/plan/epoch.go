@@ -49,23 +49,38 @@ func NextEpoch(rec *cluster.Record, o Outlook, b Beginning) *cluster.Record {
 			n.Rebuild, n.Returning = n.Rebuild || returning, returning
 		}
 	}
-	founder, kind := e.Node(o.Founder), "ClusterRestored"
+	e.Events = last(append(e.Events, b.event(e.Epoch, e.Node(o.Founder))), keepEvents)
+	return e.Record
+}
+
+func (b Beginning) event(e cluster.Epoch, founder *cluster.Node) cluster.Event {
+	kind := "ClusterRestored"
 	if b.Remedy == cluster.Recover {
 		kind = "ClusterRecovered"
 	}
-	e.Events = last(append(e.Events, cluster.Event{
+	return cluster.Event{
 		Time: b.At, By: founder.Name, Kind: kind, Node: founder.Name, Warning: true,
-		Message: fmt.Sprintf("%s began epoch %d, cluster %s, from %s", b.By, e.Epoch.Number, b.Cluster, b.From),
-	}), keepEvents)
-	return e.Record
+		Message: fmt.Sprintf("%s began epoch %d, cluster %s, from %s", b.By, e.Number, e.Cluster, b.From),
+	}
+}
+
+// Reborn makes the first record of a cluster that of a restore on a blank host.
+// It follows the backup's epoch, if that is known.
+func Reborn(first *cluster.Record, after cluster.Epoch, by, from string) *cluster.Record {
+	rec := first.Clone()
+	if after.Cluster != 0 {
+		rec.Epoch.Number, rec.Epoch.Ancestors = after.Number+1, append(slices.Clone(after.Ancestors), after.Cluster)
+	}
+	rec.Events = []cluster.Event{Beginning{Remedy: cluster.Restore, By: by, From: from, At: rec.Nodes[0].Since}.event(rec.Epoch, &rec.Nodes[0])}
+	return rec
 }
 
 // Yields reports whether the observer gives up its epoch for another. It does so
 // for a successor, unless its own epoch still runs and no fence says that a
 // person chose.
 func Yields(rec *cluster.Record, obs *cluster.Observation, fence *cluster.Fence, to cluster.Epoch) bool {
-	if fence != nil && to.Number >= fence.Epoch {
-		return to.Succeeds(rec.Epoch.Cluster)
+	if fence != nil {
+		return to.Number >= fence.Epoch && to.Succeeds(rec.Epoch.Cluster)
 	}
 	return newView(rec, obs).yieldsTo(to)
 }

@@ -70,6 +70,9 @@ func Succeed(rec *cluster.Record, obs *cluster.Observation, held Holdings, remed
 	if s.Revision = *s.good(); founder.Member != 0 && rec.Revision(founder.Revision) != nil {
 		s.Revision = *rec.Revision(founder.Revision)
 	}
+	if r := held[s.Founder].Report; r.Unprepared != "" && !slices.Contains(r.Prepared, s.Revision.Number) {
+		return Outlook{}, fmt.Errorf("%s, on which the new epoch would begin, cannot run etcd: %s", founder.Name, r.Unprepared)
+	}
 	return s.Outlook, nil
 }
 
@@ -100,9 +103,9 @@ func (s *succession) lineage() (rivals bool, err error) {
 		switch {
 		case theirs.Cluster == own.Cluster:
 			continue
-		case s.yieldsTo(theirs):
+		case h.Report.Fence == "" && s.yieldsTo(theirs):
 			return false, fmt.Errorf("%s has already begun epoch %d, which this node is about to join; see `quorate status`", n.Name, theirs.Number)
-		case s.rival(&h.Report):
+		case s.rival(&h.Report) || !own.Succeeds(theirs.Cluster):
 			rivals = true
 			s.warnf("%s is in another epoch (%d, cluster %s), whose data will be archived, with every write that only it took", n.Name, theirs.Number, theirs.Cluster)
 		}

@@ -25,6 +25,10 @@ type Copy struct {
 
 // Replica is a node's own copy of the record. It only ever moves forward.
 type Replica struct {
+	// Yields, if set before the replica is used, says whether the node gives up
+	// its epoch for another.
+	Yields func(cluster.Epoch) bool
+
 	dir     store.Dir
 	secrets pki.Secrets
 	changed func()
@@ -113,6 +117,9 @@ func (r *Replica) Offer(offer agentapi.Offer) error {
 	rec, err := pki.Open(r.secrets, offer.Sealed)
 	if err != nil {
 		return err
+	}
+	if held := r.Get(); rec.Epoch.Cluster != held.Epoch.Cluster && rec.Position().Compare(held.Position()) > 0 && r.Yields != nil && !r.Yields(rec.Epoch) {
+		return fmt.Errorf("this node stays in epoch %d", held.Epoch.Number)
 	}
 	r.writing.Lock()
 	defer r.writing.Unlock()

@@ -65,6 +65,8 @@ func (w *Writer) Check(ctx context.Context) (found string, err error) {
 		found = "missing"
 	case err != nil:
 		found = "not written by a node of this cluster"
+	case held.Epoch.Cluster != w.Base.Epoch.Cluster:
+		found = "that of the restored data"
 	case held.Position().Compare(w.Base.Position()) > 0:
 		return "", errors.Join(ErrStale, w.Replica.Offer(agentapi.Offer{Sealed: value, Ballot: w.Ballot}))
 	default:

@@ -18,6 +18,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/etcdflags"
 	"quorate.dev/quorate/internal/etcd/etcdlog"
+	"quorate.dev/quorate/internal/runner"
 )
 
 // etcd wants HOST:PORT even for a unix socket, and makes a file of that name.
@@ -35,6 +36,9 @@ type Etcd struct {
 	Path    string
 	Version cluster.Version
 }
+
+// BuiltIn returns the etcd inside the running quorate.
+func BuiltIn() Etcd { return Etcd{"/proc/self/exe", runner.BuiltIn()} }
 
 type process struct {
 	work   *os.File

@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/backup/service"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/plan"
+)
+
+func (t *tenure) newBackupService() *service.Service {
+	return service.New(service.Node{
+		Name: t.Name, Dir: t.Dir,
+		Member: func(context.Context) (string, *etcd.Client, error) {
+			r := t.look()
+			n := plan.BackupSource(r.rec.Record, r.obs)
+			if n == nil {
+				return "", nil, errors.New("no member answers")
+			}
+			return n.Name, t.observer.Member(*n), nil
+		},
+		Etcd: func() scratch.Etcd { return t.scratchEtcd(t.replica.Get().Target) },
+		Event: func(kind, message string, warning bool) {
+			t.note(cluster.Event{Kind: kind, Message: message, Warning: warning})
+		},
+	})
+}
+
+func (a *agent) backupRoutes(s *agentapi.Server) {
+	agentapi.CreateBackup.Handle(s, inCluster(a, (*tenure).createBackup))
+	agentapi.LogDrill.Handle(s, inCluster(a, (*tenure).logDrill))
+	agentapi.BackupAccess.Handle(s, inCluster(a, func(t *tenure, _ context.Context, _ none) (dest.Access, error) {
+		return dest.Resolve(t.replica.Get().Spec.Backup.S3, t.Dir, os.Getenv)
+	}))
+	agentapi.RefreshBackups.Handle(s, inCluster(a, func(t *tenure, ctx context.Context, _ none) (none, error) {
+		t.backups.Refresh(ctx)
+		return none{}, nil
+	}))
+}
+
+func backupDuty(rec *cluster.Record) service.Duty {
+	return service.Duty{Spec: rec.Spec.Backup, Epoch: rec.Epoch}
+}
+
+// assignBackups gives the backups to the coordinator. An election that it may
+// win again does not interrupt them.
+func (t *tenure) assignBackups(r *round) {
+	switch {
+	case t.epochs.Fence(r.rec.Record) == nil && r.coordinates() && r.obs.List != nil:
+		t.backups.Assign(t.ctx, new(backupDuty(r.rec.Record)))
+	case r.leader != nil && !r.coordinates() || !plan.Running(r.rec.Record, r.obs):
+		t.backups.Assign(t.ctx, nil)
+	}
+}
+
+func (t *tenure) createBackup(ctx context.Context, _ none) (agentapi.CreatedBackup, error) {
+	b, err := t.backups.Create(ctx, backupDuty(t.replica.Get().Record))
+	if err != nil {
+		return agentapi.CreatedBackup{}, err
+	}
+	t.refreshBackups(ctx)
+	return agentapi.CreatedBackup{BackupResult: *b.Result(), Member: b.Member, Stale: b.Stale}, nil
+}
+
+func (t *tenure) logDrill(ctx context.Context, drill agentapi.Drill) (none, error) {
+	duty := backupDuty(t.replica.Get().Record)
+	in, err := duty.Open(t.Dir)
+	if err != nil {
+		return none{}, err
+	}
+	var failure error
+	if drill.Error != "" {
+		failure = errors.New(drill.Error)
+	}
+	defer t.refreshBackups(ctx)
+	return none{}, backup.LogDrill(ctx, in, duty.Epoch, drill.Result, failure)
+}
+
+// refreshBackups has status show what this node has just stored.
+func (t *tenure) refreshBackups(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 3*heartbeat)
+	defer cancel()
+	if n := t.replica.Get().Node(t.report().Hears); n != nil && n.ID != t.identity.ID {
+		_, _ = agentapi.RefreshBackups.Do(ctx, t.agents.At(t.observer.AgentAddress(*n)), none{}) // It looks again before its next backup.
+	}
+	t.backups.Refresh(ctx)
+}

@@ -1,0 +1,265 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "backup",
+		Short:   "Take, list, try out and export backups",
+		Example: "  quorate backup create --to /var/backups/etcd\n  quorate backup list /var/backups/etcd",
+	}
+	cmd.AddCommand(a.backupCreateCommand(), a.backupListCommand(), a.backupVerifyCommand(), a.backupExportCommand())
+	return cmd
+}
+
+func (a *app) backupCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create",
+		Short: "Take a backup now",
+		Long: `Take a backup from a follower that is caught up, and print its location as the
+last line. It goes to spec.backup.destination, where old backups are then pruned,
+or with --to elsewhere, where nothing is.`,
+		Example: "  quorate backup create\n  quorate backup create --to s3://bucket/etcd",
+		Args:    needs(),
+	}
+	to := cmd.Flags().String("to", "", "a `destination`: a directory or s3://BUCKET/PREFIX")
+	place, output, p := s3Flags(cmd), outputFlag(cmd), timeoutFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, cancel := p.boundCall(cmd.Context())
+		defer cancel()
+		n, err := a.member(ctx)
+		if err != nil {
+			return err
+		}
+		var created agentapi.CreatedBackup
+		switch {
+		case cmd.Flags().Changed("to"):
+			created, err = createBackupAt(ctx, n, place, *to)
+		case n.Record.Spec.Backup.Destination == "":
+			return errors.New("no destination is set; name one with --to, or set spec.backup.destination")
+		default:
+			created, err = agentapi.CreateBackup.Do(ctx, n.Client, agentapi.None{})
+		}
+		if err != nil {
+			return err
+		}
+		if created.Stale {
+			a.warnf("%s has no quorum, so the backup is marked as possibly stale", created.Member)
+		}
+		if *output == asJSON {
+			return a.out.json(created)
+		}
+		a.err.sayf("backed up revision %d from %s in %s", created.Revision, created.Member, humanize.IBytes(uint64(created.Size)))
+		a.out.sayf("%s", created.Location)
+		return nil
+	}
+	return cmd
+}
+
+// createBackupAt takes the backup itself: an agent in a pod does not see the
+// host's directories.
+func createBackupAt(ctx context.Context, n *node, place *s3Place, to string) (created agentapi.CreatedBackup, err error) {
+	d, err := place.open(ctx, n, to)
+	if err != nil {
+		return created, err
+	}
+	view, err := agentapi.Observe.Do(ctx, n.Client, agentapi.None{})
+	if err != nil || view.Record == nil {
+		return created, cmp.Or(err, noCluster(n.dir))
+	}
+	from := plan.BackupSource(view.Record, &view.Observation)
+	if from == nil {
+		return created, errors.New("no member answers; `quorate status` says why")
+	}
+	members, spec := etcd.NewPool(pki.ClientTLS(n.TLS)), view.Record.Spec.Backup
+	defer members.Close()
+	b, err := backup.Take(ctx, d, backup.Order{
+		Member: members.At(from.Address), Name: from.Name, Epoch: view.Record.Epoch, Recipients: spec.Recipients, Include: spec.Include,
+	})
+	return agentapi.CreatedBackup{BackupResult: *b.Result(), Member: b.Member, Stale: b.Stale}, err
+}
+
+func (a *app) backupListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list [DEST]",
+		Short:   "List the backups, and the windows that can be restored",
+		Long:    "List a destination, by default the spec's. Given one, it needs no agent.",
+		Example: "  quorate backup list\n  quorate backup list s3://bucket/etcd -o json",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	place, output, p := s3Flags(cmd), outputFlag(cmd), timeoutFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		n, location, err := a.backupLocation(ctx, args)
+		if err != nil {
+			return err
+		}
+		d, err := place.open(ctx, n, location)
+		if err != nil {
+			return err
+		}
+		if at := d.Location(); len(args) > 0 && !at.IsS3() && !exists(at.Path) {
+			return fmt.Errorf("%s does not exist", at)
+		}
+		catalog, err := backup.List(ctx, d)
+		if err != nil {
+			return err
+		}
+		if *output == asJSON {
+			return a.out.json(catalog)
+		}
+		a.printCatalog(d.Location(), catalog)
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) printCatalog(at dest.Location, c *backup.Catalog) {
+	for _, damage := range c.Damaged {
+		a.warnf("%s", damage.Problem)
+	}
+	if len(c.Backups) == 0 {
+		a.err.sayf("%s holds no complete backup", at)
+		return
+	}
+	rows := [][]cell{cells("TIME", "EPOCH", "REVISION", "ETCD", "SIZE", "NOTE", "LOCATION")}
+	for _, b := range c.Backups {
+		note := "-"
+		if b.Files != nil {
+			note = fmt.Sprintf("encrypted, %d host files", b.Files.Files)
+		} else if b.Encrypted {
+			note = "encrypted"
+		}
+		row := cells(utc(b.Time), fmt.Sprint(b.Epoch.Number), fmt.Sprint(b.Revision), b.EtcdVersion.String(), humanize.IBytes(uint64(b.Snapshot.Size)), note, b.Location)
+		if b.Stale {
+			row[5] = cell{"possibly stale", yellow}
+		}
+		rows = append(rows, row)
+	}
+	a.out.table(rows)
+	if len(c.Windows) == 0 {
+		return
+	}
+	rows = [][]cell{cells("WINDOW FROM", "TO", "REVISIONS", "CLUSTER")}
+	for _, w := range c.Windows {
+		// Rounded inwards, so that both times can be restored as they are printed.
+		from, to := w.From.Time.Add(time.Millisecond-1), w.To.Time
+		rows = append(rows, cells(from.UTC().Format(exactly), to.UTC().Format(exactly), fmt.Sprintf("%d to %d", w.From.Revision, w.To.Revision), w.Cluster.String()))
+	}
+	a.out.linef("")
+	a.out.table(rows)
+}
+
+const exactly = "2006-01-02T15:04:05.000Z"
+
+func utc(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func (a *app) backupVerifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify [SOURCE]",
+		Short: "Restore a backup into a scratch etcd, and check its contents",
+		Long: `Restore SOURCE, by default the newest point in the spec's destination, into a
+scratch etcd, and check that it serves exactly the backup's keys. The cluster is
+not touched. Given a SOURCE, it needs no agent.`,
+		Example: "  quorate backup verify\n  quorate backup verify /var/backups/etcd --identity key.txt",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	flags, output, p := sourceFlags(cmd), outputFlag(cmd), timeoutFlag(cmd)
+	work := cmd.Flags().String("scratch", os.TempDir(), "a `directory` with room for the restored data")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		n, location, err := a.backupLocation(ctx, args)
+		if err != nil {
+			return err
+		}
+		source, err := flags.find(ctx, n, location)
+		if err != nil {
+			return err
+		}
+		result, failure := backup.Drill(ctx, source, scratch.BuiltIn(), *work)
+		// A wrong key or a full scratch disk says nothing of the backup.
+		if len(args) == 0 && (failure == nil || backup.Damaged(failure)) {
+			drill := agentapi.Drill{Result: result}
+			if failure != nil {
+				drill.Error = failure.Error()
+			}
+			if _, err := agentapi.LogDrill.Do(ctx, n.Client, drill); err != nil {
+				a.warnf("status will not show this drill: %v", err)
+			}
+		}
+		if failure != nil {
+			return failure
+		}
+		if *output == asJSON {
+			return a.out.json(result)
+		}
+		a.out.sayf("%s is good: a scratch etcd served its %d keys, as of revision %d", result.Location, result.Keys, result.Revision)
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) backupExportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export SOURCE",
+		Short: "Turn a backup into a plain etcd snapshot, or unpack its host files",
+		Long: `Write SOURCE as the file that etcdctl snapshot save would have, for etcdutl to
+restore, or unpack its host files. It needs no agent.`,
+		Example: "  quorate backup export s3://bucket/etcd --out snapshot.db\n  quorate backup export s3://bucket/etcd --identity key.txt --unpack-files /",
+		Args:    needs("a SOURCE"),
+	}
+	flags, p, files := sourceFlags(cmd), timeoutFlag(cmd), unpackFlag(cmd)
+	out := cmd.Flags().String("out", "", "the snapshot `file` to write")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *out == "" && *files == "" {
+			return misusef("name the snapshot to write with --out, or a directory for the host files with --unpack-files")
+		}
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		n, location, err := a.backupLocation(ctx, args)
+		if err != nil {
+			return err
+		}
+		source, err := flags.find(ctx, n, location)
+		if err != nil {
+			return err
+		}
+		if *files != "" {
+			if _, err := backup.CheckHostFiles(ctx, source); err != nil {
+				return fmt.Errorf("cannot unpack the host files: %w", err)
+			}
+		}
+		if *out != "" {
+			fetched, err := backup.Export(ctx, source, *out)
+			if err != nil {
+				return err
+			}
+			for _, warning := range fetched.Warnings {
+				a.warnf("%s", warning)
+			}
+			a.out.sayf("wrote revision %d to %s", fetched.Revision, *out)
+		}
+		return a.unpack(ctx, source, *files)
+	}
+	return cmd
+}

@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/hostfiles"
+)
+
+// recordingLag is how far continuous backup may be behind.
+const recordingLag = 5 * time.Second
+
+func (a *app) warnf(format string, args ...any) {
+	a.err.linef("%s %s", a.err.paint(yellow, "warning:"), clean(fmt.Sprintf(format, args...)))
+}
+
+// boundCall is bound for calls that take long. A call with no deadline would get a short one.
+func (p *patience) boundCall(ctx context.Context) (context.Context, context.CancelFunc) {
+	return (&patience{timeout: cmp.Or(p.timeout, 365*24*time.Hour)}).bound(ctx)
+}
+
+// backupLocation returns the location that was given, or else the spec's. The
+// node is nil if one was given and no agent of a cluster answers.
+func (a *app) backupLocation(ctx context.Context, args []string) (*node, string, error) {
+	n, err := a.member(ctx)
+	switch {
+	case len(args) > 0:
+		return n, args[0], nil
+	case err != nil:
+		return nil, "", fmt.Errorf("%w; with a location, this command needs no agent", err)
+	case n.Record.Spec.Backup.Destination == "":
+		return nil, "", errors.New("spec.backup.destination is not set; name a location")
+	}
+	return n, n.Record.Spec.Backup.Destination, nil
+}
+
+// s3Place holds the flags that say how to reach S3.
+type s3Place struct{ v1alpha1.S3 }
+
+func s3Flags(cmd *cobra.Command) *s3Place {
+	p, f := new(s3Place), cmd.Flags()
+	f.StringVar(&p.Endpoint, "s3-endpoint", "", "the S3 server's `URL` (default: the spec's, else $AWS_ENDPOINT_URL, else Amazon)")
+	f.StringVar(&p.Region, "s3-region", "", "the bucket's `region`")
+	f.BoolVar(&p.PathStyle, "s3-path-style", false, "put the bucket in the URL's path")
+	f.StringVar(&p.CAFile, "s3-ca", "", "the `file` of the S3 server's CA")
+	f.StringVar(&p.CredentialsFile, "s3-credentials", "", "a `file` that sets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	return p
+}
+
+// locate reads a location. What the flags leave open comes from the node's
+// agent, if it has one, and then from the environment.
+func (p *s3Place) locate(ctx context.Context, n *node, text string) (dest.Location, dest.Access, error) {
+	at, err := dest.Parse(text)
+	if err != nil {
+		return at, dest.Access{}, misusef("%v", err)
+	}
+	if !at.IsS3() {
+		return at, dest.Access{}, nil
+	}
+	own, err := dest.Resolve(p.S3, "", os.Getenv)
+	// Another server gets none of the agent's credentials.
+	if err != nil || n == nil || n.Record == nil || p.Endpoint != "" && p.Endpoint != n.Record.Spec.Backup.S3.Endpoint {
+		return at, own, err
+	}
+	theirs, err := agentapi.BackupAccess.Do(ctx, n.Client, agentapi.None{})
+	if err != nil && own.Credentials.ID == "" {
+		return at, own, err
+	}
+	spec := n.Record.Spec.Backup.S3
+	own.Endpoint, own.PathStyle = cmp.Or(spec.Endpoint, theirs.Endpoint, own.Endpoint), own.PathStyle || spec.PathStyle
+	own.Region = cmp.Or(p.Region, spec.Region, theirs.Region, own.Region)
+	if p.CredentialsFile == "" {
+		own.Credentials = cmp.Or(theirs.Credentials, own.Credentials)
+	}
+	if p.CAFile == "" && theirs.CA != nil {
+		own.CA = theirs.CA
+	}
+	return at, own, nil
+}
+
+func (p *s3Place) open(ctx context.Context, n *node, text string) (dest.Destination, error) {
+	at, access, err := p.locate(ctx, n, text)
+	if err != nil {
+		return nil, err
+	}
+	return dest.Open(at, access)
+}
+
+// sourceChoice holds the flags that pick something to restore.
+type sourceChoice struct {
+	*s3Place
+	cmd      *cobra.Command
+	identity string
+	time     moment
+	revision int64
+}
+
+func sourceFlags(cmd *cobra.Command) *sourceChoice {
+	c := &sourceChoice{s3Place: s3Flags(cmd), cmd: cmd}
+	cmd.Flags().StringVar(&c.identity, "identity", "", "the age identity `file` that opens encrypted backups")
+	cmd.Flags().Var(&c.time, "to-time", `the state at a time: 2026-01-02T15:04:05Z, or "10m ago"`)
+	cmd.Flags().Int64Var(&c.revision, "to-revision", 0, "the state at a `revision` of the store")
+	cmd.MarkFlagsMutuallyExclusive("to-time", "to-revision")
+	return c
+}
+
+func (c *sourceChoice) find(ctx context.Context, n *node, location string) (backup.Source, error) {
+	if c.cmd.Flags().Changed("to-revision") && c.revision < 1 {
+		return nil, misusef("--to-revision must be at least 1")
+	}
+	r := backup.Request{ToTime: time.Time(c.time), ToRevision: c.revision}
+	var err error
+	if r.From, r.Access, err = c.locate(ctx, n, location); err != nil {
+		return nil, err
+	}
+	identity, recording := c.identity, false
+	if n != nil && n.Record != nil {
+		spec := n.Record.Spec.Backup
+		if r.Epoch, recording = n.Record.Epoch, spec.Continuous; identity == "" && exists(spec.Drill.IdentityFile) {
+			identity = spec.Drill.IdentityFile
+		}
+	}
+	if r.Identities, err = backup.ReadIdentities(identity); err != nil {
+		return nil, err
+	}
+	// The last few seconds may still be on their way to the destination.
+	for began := time.Now(); ; {
+		source, err := backup.Find(ctx, r)
+		soon := recording && errors.Is(err, backup.ErrTooRecent) && (r.ToTime.IsZero() || began.Sub(r.ToTime).Abs() < recordingLag)
+		if !soon || time.Since(began) > recordingLag || !pause(ctx, 10*retryPause) {
+			return source, err
+		}
+	}
+}
+
+// moment is a flag's time. One without a zone is refused, since a guess could be hours out.
+type moment time.Time
+
+func (m *moment) Type() string { return "time" }
+
+func (m *moment) String() string {
+	if time.Time(*m).IsZero() {
+		return ""
+	}
+	return utc(time.Time(*m))
+}
+
+func (m *moment) Set(value string) error {
+	value = strings.TrimSpace(value)
+	t, err := time.Parse(time.RFC3339, strings.Replace(value, " ", "T", 1))
+	if text, relative := strings.CutSuffix(value, " ago"); relative {
+		var d time.Duration
+		d, err = time.ParseDuration(text)
+		t = time.Now().Add(-d)
+	}
+	if err != nil || t.IsZero() {
+		return errors.New(`it must be a time with its zone, such as 2026-01-02T15:04:05Z, or such as "10m ago"`)
+	}
+	*m = moment(t)
+	return nil
+}
+
+func unpackFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("unpack-files", "", "unpack the backup's host files beneath this `directory`; / puts them back in place")
+}
+
+// unpack writes a source's host files, which have been checked, if a directory was named.
+func (a *app) unpack(ctx context.Context, source backup.Source, dir string) error {
+	if dir == "" {
+		return nil
+	}
+	return source.HostFiles(ctx, func(archive io.Reader, limit int64) error {
+		contents, err := hostfiles.Unpack(archive, limit, dir)
+		if err == nil {
+			a.err.sayf("unpacked %d host files beneath %s", contents.Files, dir)
+		}
+		return err
+	})
+}
+
+// backupNotes returns the lines of `status` about backups, by label.
+func backupNotes(s *v1alpha1.BackupStatus) (notes [][2]string) {
+	if s == nil {
+		return nil
+	}
+	text := "none yet"
+	if s.Last != nil {
+		text = fmt.Sprintf("%s, revision %d, %s", utc(s.Last.Time.Time), s.Last.Revision, s.Last.Location)
+	}
+	if s.Error != "" {
+		text += "; failing: " + s.Error
+	} else if s.Next != nil {
+		text += "; the next is due at " + utc(s.Next.Time)
+	}
+	notes = append(notes, [2]string{"Backup", text})
+	if c := s.Continuous; c != nil {
+		if text = "nothing yet"; c.Revision > 0 {
+			text = fmt.Sprintf("up to revision %d, as of %s", c.Revision, utc(c.Time.Time))
+		}
+		if c.Error != "" {
+			text += "; interrupted: " + c.Error
+		}
+		notes = append(notes, [2]string{"Continuous", text})
+	}
+	if d := s.LastDrill; d != nil {
+		notes = append(notes, [2]string{"Last good drill", fmt.Sprintf("%s, %d keys, %s", utc(d.Time.Time), d.Keys, d.Location)})
+	}
+	return notes
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/plan"
+)
+
+func (a *app) recoverCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Bring back a cluster that has lost its quorum",
+		Long: `Begin a new epoch from the newest log among the nodes that answer, and bring
+those nodes back. It shows what may be lost and asks first, and it refuses while
+a quorum serves. The old data is archived.
+
+When every node's address has changed at once, start the agents on their new
+addresses and name the others with --address. Nothing is lost.`,
+		Example: `  quorate recover --dry-run
+  quorate recover --address n2=10.1.0.2 --address n3=10.1.0.3`,
+		Args: needs(),
+	}
+	r := remedyFlags(cmd, cluster.Recover)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		n, err := a.agentWithin(cmd.Context(), startGrace)
+		if err != nil {
+			return err
+		}
+		if n.Record == nil {
+			return nothingToRecover(n)
+		}
+		if r.abort {
+			return a.abort(cmd.Context(), n, r)
+		}
+		outlook, err := r.foresee(cmd.Context(), n)
+		if err != nil {
+			return err
+		}
+		if agreed, err := a.confirm(cmd.Context(), r.consent, withWarnings(outlook.Findings, outlook.Warnings), "Recover the cluster?"); !agreed {
+			return err
+		}
+		return a.succeed(cmd.Context(), n, r, outlook)
+	}
+	return cmd
+}
+
+// nothingToRecover points to what a node that has left its cluster still holds.
+func nothingToRecover(n *node) error {
+	archives, _ := datadir.Archives(n.DataDir) // then there is nothing to point to
+	if len(archives) == 0 {
+		return fmt.Errorf("the node in %s belongs to no cluster; recover on one that does, or run `quorate restore`", n.dir)
+	}
+	last := archives[len(archives)-1]
+	return fmt.Errorf("this node was removed from its cluster when its log ended at index %d; if nothing else survives, `quorate restore %s` founds a cluster from that, and every later write is lost",
+		datadir.Inspect(last).LastIndex, shellQuote(datadir.Database(last)))
+}
+
+// remedy holds what `restore` and `recover` share.
+type remedy struct {
+	agentapi.Attempt
+	consent  *consent
+	patience *patience
+	abort    bool
+}
+
+func remedyFlags(cmd *cobra.Command, kind cluster.Remedy) *remedy {
+	r := &remedy{consent: consentFlags(cmd), patience: waitFlags(cmd)}
+	r.ID, r.Remedy, r.Addresses = rand.Text(), kind, map[string]cluster.Address{}
+	cmd.Flags().BoolVar(&r.abort, "abort", false, "undo one that was interrupted, and start the members on their old data")
+	cmd.Flags().Var(addressBook(r.Addresses), "address", "where a node is now, as `NAME=HOST[:PORT]`; repeat it for each that moved")
+	cmd.MarkFlagsMutuallyExclusive("abort", "dry-run")
+	return r
+}
+
+// addressBook is the value of --address.
+type addressBook map[string]cluster.Address
+
+func (addressBook) String() string { return "" }
+func (addressBook) Type() string   { return "address" }
+
+func (b addressBook) Set(value string) error {
+	for entry := range strings.SplitSeq(value, ",") {
+		name, text, ok := strings.Cut(strings.TrimSpace(entry), "=")
+		if !ok || cluster.CheckName(name) != nil {
+			return errors.New("it must be NAME=HOST[:PORT]")
+		}
+		address, err := cluster.ParseAddress(text)
+		if err != nil {
+			return err
+		}
+		if earlier, twice := b[name]; twice && earlier != address {
+			return fmt.Errorf("%s has two addresses", name)
+		}
+		b[name] = address
+	}
+	return nil
+}
+
+func (r *remedy) foresee(ctx context.Context, n *node) (plan.Outlook, error) {
+	r.By = n.person()
+	return agentapi.Foresee.Do(ctx, n.Client, r.Attempt)
+}
+
+func withWarnings(lines, warnings []string) []string {
+	lines = slices.Clone(lines)
+	for _, warning := range warnings {
+		lines = append(lines, "warning: "+warning)
+	}
+	return lines
+}
+
+// succeed carries out an attempt that the person has agreed to.
+func (a *app) succeed(ctx context.Context, n *node, r *remedy, agreed plan.Outlook) error {
+	ctx, cancel := r.patience.boundCall(ctx)
+	defer cancel()
+	r.Agreed = agreed.Reached
+	a.err.sayf("stopping etcd on every node that answers")
+	outlook, err := agentapi.FenceAll.Do(ctx, n.Client, r.Attempt)
+	if err != nil {
+		return a.undo(ctx, n, r, agreed, err)
+	}
+	// A log grows until its member stops.
+	for _, line := range withWarnings(outlook.Findings, outlook.Warnings) {
+		if !slices.Contains(withWarnings(agreed.Findings, agreed.Warnings), line) {
+			a.err.sayf("%s", line)
+		}
+	}
+	a.err.sayf("making the data of epoch %d", outlook.Epoch.Number)
+	receipt, err := agentapi.BeginEpoch.Do(ctx, n.Client, r.Attempt)
+	if err != nil {
+		return a.undo(ctx, n, r, agreed, err)
+	}
+	return a.finish(ctx, n, r.patience, receipt)
+}
+
+// undo lifts the fences of an attempt that failed, unless some node may have
+// begun the new epoch unseen: then only a person can choose.
+func (a *app) undo(ctx context.Context, n *node, r *remedy, agreed plan.Outlook, cause error) error {
+	if ctx.Err() != nil {
+		cause = stopped(ctx, "")
+	}
+	if !agreed.Resumes && (ctx.Err() != nil || !agentapi.Unavailable(cause)) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		receipt, err := agentapi.LiftAll.Do(ctx, n.Client, r.Attempt)
+		if err == nil {
+			return fmt.Errorf("%w (%s)", cause, receipt.Summary)
+		}
+		cause = fmt.Errorf("%w (%w)", cause, err)
+	}
+	return fmt.Errorf("%w; if `quorate status` shows a fence, run the command again, or run `quorate %s --abort`", cause, r.Remedy)
+}
+
+func (a *app) abort(ctx context.Context, n *node, r *remedy) error {
+	receipt, err := agentapi.LiftAll.Do(ctx, n.Client, agentapi.Attempt{Addresses: r.Addresses})
+	if err != nil {
+		return err
+	}
+	return a.finish(ctx, n, &patience{noWait: true}, receipt)
+}

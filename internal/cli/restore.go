@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/epoch"
+	"quorate.dev/quorate/internal/plan"
+)
+
+// restoration holds the flags of `restore`.
+type restoration struct {
+	*remedy
+	source *sourceChoice
+	files  *string
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore SOURCE",
+		Short: "Take the cluster back to a backup, or to a point in time",
+		Long: `Begin a new epoch from SOURCE, and bring back every node that answers. SOURCE is
+one backup, a whole destination, what etcdctl snapshot save wrote, a bare db
+file, or the directory of OpenShift's backup script. It is checked before any
+member stops, and the old data is archived.
+
+On a node that belongs to no cluster this founds one, which others can join;
+-f, --ca-cert and --ca-key are then as for init.`,
+		Example: `  quorate restore /var/backups/etcd --dry-run
+  quorate restore s3://bucket/etcd --to-time 2026-01-02T15:04:05Z --identity key.txt
+  quorate restore --abort`,
+	}
+	r := restoration{remedyFlags(cmd, cluster.Restore), sourceFlags(cmd), unpackFlag(cmd)}
+	readInit := a.initFlags(cmd)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if r.abort && len(args) <= 1 {
+			return nil
+		}
+		return needs("a SOURCE")(cmd, args)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		n, err := a.agentWithin(cmd.Context(), startGrace)
+		switch {
+		case err != nil:
+			return err
+		case r.abort:
+			return a.abort(cmd.Context(), n, r.remedy)
+		case n.Record != nil && (cmd.Flags().Changed("file") || cmd.Flags().Changed("ca-cert")):
+			return misusef("-f and --ca-cert are for a node that belongs to no cluster; this cluster keeps its spec and its CA")
+		}
+		if r.Init, err = readInit(); err != nil {
+			return err
+		}
+		return a.restore(cmd.Context(), n, r, args[0])
+	}
+	return cmd
+}
+
+func (a *app) restore(ctx context.Context, n *node, r restoration, location string) error {
+	staging, cancel := r.patience.boundCall(ctx)
+	defer cancel()
+	source, err := r.source.find(staging, n, location)
+	if err != nil {
+		return err
+	}
+	stage, err := epoch.NewStage(n.DataDir, r.ID)
+	if err != nil {
+		return err
+	}
+	defer stage.Close()
+	a.err.sayf("checking and staging %s", location)
+	fetched, err := source.Fetch(staging, stage.DB, backup.LogRoom)
+	if err != nil {
+		return err
+	}
+	files, err := backup.CheckHostFiles(staging, source)
+	if err != nil && (*r.files != "" || !errors.Is(err, backup.ErrNoHostFiles)) {
+		return fmt.Errorf("cannot use the host files: %w", err)
+	}
+	outlook, err := r.foreseeHere(staging, n)
+	if err != nil {
+		return err
+	}
+	if err := fetched.RunsOn(outlook.Revision.Version); err != nil {
+		return fmt.Errorf("cannot use %s: %w", fetched.Location, err)
+	}
+	if err := stage.Ready(n.dir); err != nil {
+		return err
+	}
+	r.Staged = agentapi.Staged{From: fmt.Sprintf("%s at revision %d", fetched.Location, fetched.Revision), Epoch: fetched.Epoch, Highest: fetched.Highest}
+
+	lines := describeRestore(n, fetched, outlook)
+	if *r.files != "" {
+		lines = append(lines, fmt.Sprintf("its %d host files are unpacked beneath %s", files.Files, *r.files))
+	} else if files.Files > 0 {
+		lines = append(lines, fmt.Sprintf("it also holds %d host files, which --unpack-files would unpack", files.Files))
+	}
+	if agreed, err := a.confirm(ctx, r.consent, withWarnings(lines, append(fetched.Warnings, outlook.Warnings...)), "Restore the cluster?"); !agreed {
+		return err
+	}
+	if err := a.unpack(ctx, source, *r.files); err != nil {
+		return err
+	}
+	if n.Record != nil {
+		return a.succeed(ctx, n, r.remedy, outlook)
+	}
+	ctx, cancel = r.patience.boundCall(ctx)
+	defer cancel()
+	receipt, err := agentapi.RestoreBlank.Do(ctx, n.Client, r.Attempt)
+	if err != nil {
+		return err
+	}
+	return a.finish(ctx, n, r.patience, receipt)
+}
+
+func (r restoration) foreseeHere(ctx context.Context, n *node) (outlook plan.Outlook, err error) {
+	if n.Record != nil {
+		return r.foresee(ctx, n)
+	}
+	r.By = n.person()
+	outlook.Revision.Version, err = agentapi.ForeseeBlank.Do(ctx, n.Client, r.Init)
+	return outlook, err
+}
+
+// describeRestore says what comes back, and what is lost.
+func describeRestore(n *node, f backup.Fetched, o plan.Outlook) []string {
+	what := fmt.Sprintf("restore revision %d", f.Revision)
+	if !f.Time.IsZero() {
+		what += fmt.Sprintf(" of cluster %s, as of %s,", f.Epoch.Cluster, utc(f.Time))
+	}
+	lines := append([]string{what + " from " + f.Location}, o.Findings...)
+	if n.Record == nil {
+		return append(lines, fmt.Sprintf("%s founds a new cluster, which others can join; any data in %s is archived", n.Report.Name, n.DataDir))
+	}
+	var nodes []string
+	for _, id := range o.Reached {
+		if node := n.Record.Node(id); node != nil {
+			nodes = append(nodes, node.Name)
+		}
+	}
+	slices.Sort(nodes)
+	lines = append(lines, "etcd stops on "+strings.Join(nodes, ", ")+", whose data is archived")
+	switch own := n.Record.Epoch; {
+	case f.Epoch.Cluster == own.Cluster && o.StoreRevision > f.Revision:
+		return append(lines, fmt.Sprintf("every later write is lost: the cluster has reached revision %d, which is %d more", o.StoreRevision, o.StoreRevision-f.Revision))
+	case f.Epoch.Cluster != 0 && f.Epoch.Cluster != own.Cluster && !own.Succeeds(f.Epoch.Cluster):
+		return append(lines, fmt.Sprintf("warning: the backup is of another cluster; everything in this one, %s, is lost", own.Cluster))
+	}
+	return append(lines, "every write that it does not hold is lost")
+}

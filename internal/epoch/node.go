@@ -1,0 +1,237 @@
+package epoch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dbfile"
+	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/record"
+	"quorate.dev/quorate/internal/store"
+)
+
+// stopPatience is how long a fenced member may take to stop.
+const stopPatience = 30 * time.Second
+
+// Host is what this package needs of its agent.
+type Host struct {
+	Dir     store.Dir
+	Secrets pki.Secrets
+	Replica *record.Replica
+	Agents  *agentapi.Network
+	DataDir func() string
+	Report  func() cluster.Report
+	// Observe probes the cluster now.
+	Observe func() (*cluster.Record, *cluster.Observation)
+	// Etcd returns the program that can run a revision's data on this host.
+	Etcd func(revision int64) scratch.Etcd
+	// Changed has the agent bring its keeper's orders in line with the fence.
+	Changed func()
+	Note    func(cluster.Event)
+}
+
+// Node is one node's part in restores and recoveries.
+type Node struct {
+	Host
+	fence atomic.Pointer[fenced]
+
+	// mu orders changes of the fence against the commitment to a new epoch.
+	mu sync.Mutex
+	// abandon ends the founding that is under way.
+	abandon context.CancelFunc
+	// founding is held while the work directory is in use.
+	founding sync.Mutex
+}
+
+// fenced is a fence and the cluster whose member it stops. So the next epoch's
+// record lifts it, in the same write.
+type fenced struct {
+	cluster.Fence
+	Cluster cluster.ID `json:"cluster"`
+}
+
+func fenceFile(dir store.Dir) string { return dir.Path("fence.json") }
+
+// NewNode reads the node's fence.
+func NewNode(host Host) (*Node, error) {
+	n := &Node{Host: host, abandon: func() {}}
+	f, err := store.Load[fenced](fenceFile(host.Dir))
+	if f != nil && f.Cluster != host.Replica.Get().Epoch.Cluster {
+		return n, store.Remove(fenceFile(host.Dir))
+	}
+	n.fence.Store(f)
+	return n, err
+}
+
+// Fence returns the fence that holds under the given record, or nil.
+func (n *Node) Fence(rec *cluster.Record) *cluster.Fence {
+	if f := n.fence.Load(); f != nil && f.Cluster == rec.Epoch.Cluster {
+		return &f.Fence
+	}
+	return nil
+}
+
+func (n *Node) fenceID() string {
+	return cmp.Or(n.Fence(n.Replica.Get().Record), &cluster.Fence{}).ID
+}
+
+// Survey says what the node holds.
+func (n *Node) Survey(context.Context, agentapi.None) (cluster.Holding, error) {
+	dataDir := n.DataDir()
+	h := cluster.Holding{Report: n.Report(), Fence: n.Fence(n.Replica.Get().Record), InUse: datadir.InUse(dataDir), Data: datadir.Inspect(dataDir)}
+	if !h.InUse {
+		info, _ := dbfile.Inspect(datadir.Database(dataDir)) // then nothing is known
+		h.StoreRevision = info.Revision
+	}
+	source := dataDir
+	if archives, _ := datadir.Archives(dataDir); len(archives) > 0 && h.Data.Kind != cluster.LogData {
+		h.Archive = archives[len(archives)-1]
+		h.Archived, source = datadir.Inspect(h.Archive), h.Archive
+	}
+	if size, err := scratch.Size(source); err == nil {
+		if err := store.NeedRoom(dataDir, size+2*backup.LogRoom, "replaying it"); err != nil {
+			h.Cramped = err.Error()
+		}
+	}
+	return h, nil
+}
+
+// SetFence persists a fence, and returns once the member has stopped.
+func (n *Node) SetFence(ctx context.Context, req agentapi.FenceRequest) (agentapi.None, error) {
+	if err := n.setFence(req); err != nil {
+		return agentapi.None{}, err
+	}
+	n.Changed()
+	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+	defer cancel()
+	for !n.stopped() {
+		if !pause(ctx, 5*time.Millisecond) {
+			return agentapi.None{}, fmt.Errorf("its etcd has not stopped: %s", cmp.Or(n.Report().Trouble, "end the etcd and its keeper there yourself"))
+		}
+	}
+	return agentapi.None{}, nil
+}
+
+func (n *Node) setFence(req agentapi.FenceRequest) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	rec, present := n.Replica.Get().Record, n.fenceID()
+	if _, err := os.Stat(switchFile(n.Dir)); err == nil {
+		return errors.New("it has committed to a new epoch; restart its agent to finish that")
+	}
+	switch {
+	case rec.Epoch.Number >= req.Fence.Epoch:
+		return fmt.Errorf("it has begun epoch %d meanwhile; see `quorate status`", rec.Epoch.Number)
+	case present == req.Fence.ID:
+		return nil
+	case present != req.Replaces:
+		return errors.New("another restore or recovery began at the same time")
+	}
+	f := &fenced{req.Fence, rec.Epoch.Cluster}
+	if err := store.Save(fenceFile(n.Dir), f); err != nil {
+		return err
+	}
+	n.fence.Store(f)
+	n.abandon()
+	if present == "" {
+		n.Note(cluster.Event{Kind: "NodeFenced", Message: fmt.Sprintf("stopped etcd for the %s that %s began", f.Remedy, f.By), Warning: true})
+	}
+	return nil
+}
+
+// stopped reports whether no etcd runs, and no keeper is about to start one.
+func (n *Node) stopped() bool {
+	orders, err := keeper.ReadOrders(n.Dir)
+	if err != nil || orders != nil && orders.Stop == "" {
+		return false
+	}
+	k, err := keeper.ReadStatus(n.Dir)
+	idle := k == nil || orders != nil && k.Serial == orders.Serial && k.State == cluster.KeeperIdle
+	return err == nil && idle && !datadir.InUse(n.DataDir())
+}
+
+// LiftFence lets the old epoch's member run again, if the fence has the given ID.
+func (n *Node) LiftFence(_ context.Context, id string) (agentapi.None, error) {
+	n.mu.Lock()
+	if _, err := os.Stat(switchFile(n.Dir)); err == nil || n.fenceID() != id || id == "" {
+		n.mu.Unlock()
+		return agentapi.None{}, nil
+	}
+	err := store.Remove(fenceFile(n.Dir))
+	if err == nil {
+		n.fence.Store(nil)
+		n.abandon()
+	}
+	n.mu.Unlock()
+	if err != nil {
+		return agentapi.None{}, err
+	}
+	n.Changed()
+	n.Note(cluster.Event{Kind: "FenceLifted", Message: "the restore or recovery was aborted, and the old data stays in use"})
+	n.founding.Lock()
+	defer n.founding.Unlock()
+	Discard(n.Dir, n.DataDir())
+	return agentapi.None{}, nil
+}
+
+var errOvertaken = errors.New("it was aborted, or another restore or recovery took over")
+
+// FoundEpoch makes the new epoch on this node, and returns its sealed record.
+func (n *Node) FoundEpoch(ctx context.Context, f agentapi.Founding) ([]byte, error) {
+	n.founding.Lock()
+	defer n.founding.Unlock()
+	dataDir, self := n.DataDir(), n.Report()
+	defer Discard(n.Dir, dataDir)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	n.mu.Lock()
+	n.abandon = cancel
+	n.mu.Unlock()
+	if n.fenceID() != f.Attempt.ID {
+		return nil, errOvertaken
+	}
+
+	from, fill := f.Attempt.Staged.From, Staged(dataDir, f.Attempt)
+	if f.Attempt.Remedy == cluster.Recover {
+		from = fmt.Sprintf("the log of %s, up to term %d and index %d", self.Name, f.Outlook.Log.LastTerm, f.Outlook.Log.LastIndex)
+		fill = func(work string) (string, error) {
+			return scratch.ReplayLog(ctx, n.Etcd(f.Outlook.Revision.Number), cmp.Or(f.Outlook.Archive, dataDir), work)
+		}
+	}
+	founded, err := Build(dataDir, cluster.Node{Name: self.Name, Address: self.Address}, f.Outlook.Revision.Version,
+		max(f.Outlook.StoreRevision, f.Attempt.Staged.Highest), fill)
+	if err != nil {
+		return nil, err
+	}
+	sealed, err := pki.Seal(n.Secrets, plan.NextEpoch(f.Record, f.Outlook, plan.Beginning{
+		Remedy: f.Attempt.Remedy, By: f.Attempt.By, From: from, At: time.Now(),
+		Cluster: founded.Cluster, Member: founded.Member, Addresses: f.Addresses,
+	}))
+	if err != nil {
+		return nil, err
+	}
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.fenceID() != f.Attempt.ID {
+		return nil, errOvertaken
+	}
+	archive, err := Switch{DataDir: dataDir, Sealed: sealed}.Commit(n.Dir, func() error { return n.Replica.Offer(agentapi.Offer{Sealed: sealed}) })
+	if archive != "" {
+		n.Note(cluster.Event{Kind: "DataArchived", Message: "moved the data of the epoch before to " + archive})
+	}
+	return sealed, err
+}
