@@ -2,7 +2,7 @@ IMAGE ?= localhost/quorate:dev
 
 CONTROLLER_GEN = go tool -modfile=tools/controller-gen/go.mod controller-gen object crd paths=./api/...
 
-.PHONY: generate check-generated image
+.PHONY: generate check-generated image lab-deps bench-kubernetes
 
 generate: ## Regenerate the CRD and the deep copies after a change in api/.
 	$(CONTROLLER_GEN) output:crd:dir=internal/manifests
@@ -16,3 +16,13 @@ check-generated: ## Fail if `make generate` would change anything.
 
 image: build ## Build bin/quorate-image.tar, an OCI archive of IMAGE.
 	go run ./tools/mkimage -name $(IMAGE) -o bin/quorate-image.tar $$(go env GOARCH)=bin/quorate
+
+# The lab's tests fetch the rest themselves, into a directory that they remove.
+test-cluster-deps: lab-deps
+lab-deps:
+	@command -v micromamba >/dev/null || { echo 'The Kubernetes lab needs micromamba on PATH.' >&2; exit 1; }
+	apt-get -qq update
+	command -v ip >/dev/null || apt-get -qq install -y iproute2
+
+bench-kubernetes: lab-deps ## Measure quorate beside editing kubeadm's manifests (root).
+	go test -count=1 -timeout 40m -tags cluster -run '^$$' -bench . -benchtime 1x ./test/lab

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/operator"
+)
+
+func (a *app) manifestsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "manifests",
+		Short: "Print the YAML that installs quorate in a kubeadm cluster",
+		Long: `Prints the Etcd resource's definition, the operator's permissions and its DaemonSet.
+Installing changes nothing about etcd; creating the Etcd resource adopts it.`,
+		Example: "  quorate manifests --image registry.example/quorate:v1 | kubectl apply -f -",
+		Args:    needs(),
+	}
+	image := cmd.Flags().String("image", manifests.DefaultImage, "quorate's `image`, as the nodes can pull it")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if words := strings.Fields(*image); len(words) != 1 || words[0] != *image {
+			return misusef("--image must name an image, not %q", *image)
+		}
+		return manifests.Write(a.out, *image)
+	}
+	return cmd
+}
+
+func (a *app) operatorCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "operator", Short: "Run the Kubernetes operator, in its pod", Hidden: true, Args: needs()}
+	config := operator.Config{Dir: manifests.StateDir, Kubeadm: kubeadm.DefaultDir}
+	cmd.Flags().StringVar(&config.Node, "node", "", "the `name` of this Node")
+	cmd.Flags().StringVar(&config.Pod, "pod", "", "the `name` of this pod")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if config.Node == "" || config.Pod == "" {
+			return misusef("'%s' needs --node and --pod", cmd.CommandPath())
+		}
+		return operator.Run(cmd.Context(), config)
+	}
+	return cmd
+}
+
+func (a *app) guardCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "guard", Short: "Do nothing until stopped, in a guard pod", Hidden: true, Args: needs(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			<-cmd.Context().Done()
+			return nil
+		},
+	}
+}

@@ -1,0 +1,110 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/store"
+)
+
+// tendNode is every operator's job: its node's agent runs, and is in the cluster.
+func (o *operator) tendNode(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	etcd, err := resource(ctx, o.kube)
+	if err != nil {
+		return err
+	}
+	if o.released(etcd) {
+		o.fit.Store(true)
+		return store.Remove(o.Kubeadm.Manifest(kubeadm.Agent))
+	}
+	nodes, err := o.kube.controlPlane(ctx)
+	if err != nil || nodes[o.Node] == nil {
+		o.fit.Store(false)
+		return err
+	}
+
+	record, silent := o.record(ctx)
+	o.fit.Store(silent == nil && (record != nil || etcd == nil || !adopted(etcd)))
+	if err := o.installAgent(nodes[o.Node], record); err != nil {
+		return err
+	}
+	if record != nil {
+		return o.copyCredentials(ctx, record.Spec.Backup.S3.SecretName)
+	}
+	if silent != nil || etcd == nil {
+		return silent
+	}
+	_, err = o.enroll(ctx, nodes)
+	return err
+}
+
+// record returns the record of this node's agent, or nil if it is in no cluster.
+func (o *operator) record(ctx context.Context) (*cluster.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout/2)
+	defer cancel()
+	description, err := agentapi.Describe.Do(ctx, o.agent, agentapi.None{})
+	if errors.Is(err, agentapi.ErrNoAgent) {
+		return nil, agentapi.TryAgain(fmt.Errorf("the agent on %s is not running; see the pod %s-%s in kube-system", o.Node, kubeadm.Agent, o.Node))
+	}
+	return description.Record, err
+}
+
+// released reports whether `quorate release` has handed this node back. Only a
+// resource that was created since then undoes that.
+func (o *operator) released(etcd *v1alpha1.Etcd) bool {
+	mark, err := os.Stat(o.Dir.Released())
+	if errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	if err != nil || etcd == nil || !etcd.CreationTimestamp.After(mark.ModTime()) {
+		return true
+	}
+	return store.Remove(o.Dir.Released()) != nil
+}
+
+func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error {
+	h, err := o.readHost(node)
+	if err != nil {
+		return err
+	}
+	// `kubeadm reset` empties the directory while this pod may still run.
+	if h.apiServer == nil && h.etcd == nil {
+		return nil
+	}
+	pod, err := o.agentPod(h)
+	if err != nil {
+		return err
+	}
+	mountBackups(pod, h.agent, record)
+	changed, err := kubeadm.WritePod(o.Kubeadm.Manifest(kubeadm.Agent), pod)
+	if changed && err == nil {
+		slog.Info("installed the agent", "image", o.image)
+	}
+	return err
+}
+
+// enroll has this node's agent join the cluster of any other control-plane
+// node, and reports whether one had a cluster.
+func (o *operator) enroll(ctx context.Context, nodes map[string]*corev1.Node) (bool, error) {
+	var peers []cluster.Address
+	for name, node := range nodes {
+		for _, ip := range internalIPs(node) {
+			if address, err := cluster.ParseAddress(ip); err == nil && name != o.Node {
+				peers = append(peers, address)
+			}
+		}
+	}
+	return agentapi.EnrollByCA.Do(ctx, o.agent, peers)
+}

@@ -1,0 +1,57 @@
+package operator
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/agentapi"
+)
+
+func calm() snapshot {
+	s := voters(3)
+	s.status.ObservedAt = metav1.Now()
+	set(&s.status, v1alpha1.Progressing, metav1.ConditionFalse, "Idle", "")
+	set(&s.status, v1alpha1.Degraded, metav1.ConditionFalse, "AsExpected", "")
+	return *s
+}
+
+func TestAGenerationIsObservedOnceItIsRecordedOrRefused(t *testing.T) {
+	etcd := &v1alpha1.Etcd{ObjectMeta: metav1.ObjectMeta{Generation: 2}, Status: v1alpha1.Status{ObservedGeneration: 1}}
+	for want, v := range map[string]*verdict{
+		"1: SpecPending AsExpected":            {generation: 1},
+		"2: Idle AsExpected":                   {generation: 2},
+		"2: Idle SpecRefused":                  {generation: 2, problem: errors.New("no such flag")},
+		"1: SpecPending AsExpected (retrying)": {generation: 2, problem: agentapi.TryAgain(errors.New("no quorum"))},
+	} {
+		status := report(etcd, calm(), nil, v)
+		settle(&status, etcd.Status)
+		progressing, degraded := meta.FindStatusCondition(status.Conditions, v1alpha1.Progressing), meta.FindStatusCondition(status.Conditions, v1alpha1.Degraded)
+		got := fmt.Sprintf("%d: %s %s", progressing.ObservedGeneration, progressing.Reason, degraded.Reason)
+		if agentapi.Unavailable(v.problem) {
+			got += " (retrying)"
+		}
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestGaugesAndTheClockCauseNoWrite(t *testing.T) {
+	old := calm().status
+	settle(&old, v1alpha1.Status{})
+
+	next := calm().status
+	next.Members[0].DBSize, next.Members[1].Lag = 1<<20, 3
+	if settle(&next, old) {
+		t.Error("an unchanged cluster is worth a write")
+	}
+	next.Members[2].Health = v1alpha1.Unhealthy
+	if !settle(&next, old) {
+		t.Error("a member's failure is not worth a write")
+	}
+}
