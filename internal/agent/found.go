@@ -157,7 +157,10 @@ func (a *agent) startFounder(f founding) (*cluster.EtcdStatus, error) {
 	}
 	members := etcd.NewPool(pki.ClientTLS(orders.TLS))
 	defer members.Close()
+	var news signal
+	go func() { _ = keeper.WatchStatus(ctx, a.Dir, news.notify) }() // Without it, the loop polls.
 	for why := "it did not start"; ; {
+		wake := news.wait()
 		if err := site.runner.Ensure(ctx, orders); err != nil {
 			return nil, err
 		}
@@ -176,7 +179,7 @@ func (a *agent) startFounder(f founding) (*cluster.EtcdStatus, error) {
 		case k.Reason != "":
 			why = k.Reason
 		}
-		if !sleep(ctx, nil, eager) {
+		if !sleep(ctx, wake, heartbeat/4) {
 			return nil, fmt.Errorf("etcd did not serve within %s: %s", foundTimeout, why)
 		}
 	}

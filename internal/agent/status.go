@@ -135,9 +135,17 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 		lasting = 400 * time.Millisecond
 	)
 	began := time.Now()
-	for said, since := "", began; ; {
+	for said, since, looked := "", began, began; ; {
+		// In a cluster, whatever changes makes the steering loop look, and that look serves here too.
 		wake := a.changed.wait()
-		p := a.progress(req.Goal)
+		if t := a.current.Load(); t != nil && t.self(t.replica.Get().Record) != nil {
+			wake = t.turned.wait()
+		}
+		p := a.progress(req.Goal, func(t *tenure) *round {
+			r := t.lookAfter(looked)
+			looked = r.began
+			return r
+		})
 		if p.Message != said {
 			said, since = p.Message, time.Now()
 		}
@@ -145,13 +153,13 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 		if p.Done || p.Failed || news || time.Since(began) > patience {
 			return p, nil
 		}
-		if !sleep(ctx, wake, min(25*time.Millisecond+time.Since(began)/4, heartbeat/2)) {
+		if !sleep(ctx, wake, min(aloof+time.Since(began)/4, heartbeat/2)) {
 			return p, ctx.Err()
 		}
 	}
 }
 
-func (a *agent) progress(goal plan.Goal) plan.Progress {
+func (a *agent) progress(goal plan.Goal, look func(*tenure) *round) plan.Progress {
 	t := a.current.Load()
 	switch {
 	case t == nil && goal.Kind == plan.Left && goal.Node == a.identity.ID:
@@ -165,7 +173,7 @@ func (a *agent) progress(goal plan.Goal) plan.Progress {
 	case t.self(t.replica.Get().Record) == nil:
 		return plan.Progress{Message: "cleaning up this node"}
 	}
-	r := t.look()
+	r := look(t)
 	return plan.Toward(r.rec.Record, r.obs, goal)
 }
 

@@ -18,6 +18,8 @@ const (
 	heartbeat = time.Second
 	// eager is the first pause while work waits for etcd, which announces nothing.
 	eager = 5 * time.Millisecond
+	// aloof is how long a node lets another's step go on before it looks.
+	aloof = 100 * time.Millisecond
 )
 
 // round is one look at the cluster.
@@ -36,11 +38,21 @@ func (t *tenure) look() *round {
 	return r
 }
 
+// lookAfter returns a round that began after the given time: the steering loop's,
+// if that will do.
+func (t *tenure) lookAfter(after time.Time) *round {
+	if r := t.steered.Load(); r != nil && r.began.After(after) {
+		return r
+	}
+	return t.look()
+}
+
 func (r *round) coordinates() bool { return r.leader != nil && r.leader.ID == r.obs.Self }
 
 // steerLoop observes, asks the planner, and does what falls to this node. It
 // returns nil once the node has left the cluster.
 func (t *tenure) steerLoop() error {
+	defer t.turned.notify()
 	pause, said := eager, ""
 	for {
 		wake := t.changed.wait()
@@ -64,12 +76,27 @@ func (t *tenure) steerLoop() error {
 			pause, said = eager, says
 		}
 		// Those with no part in the work only keep an eye on it.
-		involved := r.coordinates() || d.By == t.identity.ID || r.leader == nil || rec.Step != nil && rec.Step.Node == t.identity.ID
-		if pause = min(pause*5/4, heartbeat/4); !involved || !d.Due && err == nil {
+		involved := r.coordinates() || d.By == t.identity.ID || r.leader == nil || d.By == "" && rec.Step != nil && rec.Step.Node == t.identity.ID
+		if pause = min(pause*3/2, heartbeat/4); !involved || !d.Due && err == nil {
 			pause = heartbeat
 		}
 		if !sleep(t.ctx, wake, pause) {
 			return nil
+		}
+		if !involved {
+			t.standAside()
+		}
+	}
+}
+
+// standAside holds back a round while the step in flight is another node's.
+// Otherwise each record would have every node probe every other, just when the
+// step needs them to answer quickly.
+func (t *tenure) standAside() {
+	for until := time.Now().Add(aloof); time.Now().Before(until); {
+		wake := t.changed.wait()
+		if step := t.replica.Get().Step; step == nil || step.Node == t.identity.ID || !sleep(t.ctx, wake, time.Until(until)) {
+			return
 		}
 	}
 }
@@ -81,6 +108,8 @@ func (t *tenure) decide() (*round, plan.Decision, error) {
 	r := t.look()
 	d := plan.Next(r.rec.Record, r.obs)
 	t.remember(r)
+	t.steered.Store(r)
+	t.turned.notify()
 	t.assignBackups(r)
 	if err := t.catchUp(r); err != nil || !r.coordinates() {
 		return r, d, err

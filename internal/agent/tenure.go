@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"quorate.dev/quorate/internal/adopt"
@@ -49,6 +50,9 @@ type tenure struct {
 	loops sync.WaitGroup
 	// turn is held from reading the record to writing the next.
 	turn sync.Mutex
+	// steered is the steering loop's last round, and turned fires after each.
+	steered atomic.Pointer[round]
+	turned  signal
 	// reading keeps an older status of the keeper from overtaking a newer.
 	reading sync.Mutex
 

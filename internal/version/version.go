@@ -1,14 +1,20 @@
 // Package version says which quorate this is.
 package version
 
-import "runtime/debug"
+import (
+	"runtime/debug"
+	"sync"
+)
 
 // release is set by the linker in a release build.
 var release string
 
 // String returns quorate's own version: the release, else the module version
 // that the Go command recorded, else "devel".
-func String() string {
+func String() string { return read() }
+
+// read runs once, since every probe asks and the build information is long.
+var read = sync.OnceValue(func() string {
 	if release != "" {
 		return release
 	}
@@ -16,4 +22,4 @@ func String() string {
 		return info.Main.Version
 	}
 	return "devel"
-}
+})
