@@ -116,6 +116,9 @@ func (v *view) bookAttributes() *Decision {
 			seen := agentless(*v.obs.List.ByID(n.Member))
 			name, address = seen.Name, seen.Address
 		}
+		if name == n.Name && address == n.Address {
+			continue
+		}
 		e := v.edit()
 		switch {
 		case address != n.Address && v.nodeAt(address) == nil:

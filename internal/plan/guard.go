@@ -25,11 +25,8 @@ func (v *view) noQuorum() *Decision {
 	if v.quorum() && v.leader != nil {
 		return nil
 	}
-	for _, n := range v.members() {
-		k, a := v.keeper(n), v.agent(n)
-		if k != nil && k.State == cluster.KeeperRunning && k.Address != a.Address && v.unhealthy(n) {
-			return actOn(n, Action{Kind: Relaunch}, "restart %s, which listens on an address that it no longer has", n.Name)
-		}
+	if d := first(v, (*view).relaunch, (*view).allMoved); d != nil {
+		return d
 	}
 	down := filter(v.voters(), func(n *cluster.Node) bool { return v.etcd(n) == nil })
 	for _, n := range down {
@@ -72,14 +69,21 @@ func (v *view) silentCoordinator() *Decision {
 }
 
 // Witnesses returns the nodes of which a majority must hold a record before
-// anything follows from it: the voters that have an agent and are staying.
+// anything follows from it: the voters that have an agent. A doomed one counts
+// until etcd has removed it, or the loss of another could leave a quorum with no
+// majority to repair it.
 func Witnesses(rec *cluster.Record, obs *cluster.Observation) []*cluster.Node {
 	return newView(rec, obs).witnesses()
 }
 
 func (v *view) witnesses() []*cluster.Node {
-	return filter(v.tended(), func(n *cluster.Node) bool {
-		return !n.Learner && (!v.quorum() || v.obs.List.ByID(n.Member) != nil)
+	return filter(v.members(), func(n *cluster.Node) bool {
+		if !v.quorum() {
+			return !n.Agentless && !n.Learner
+		}
+		// By etcd's list: the new voter may be needed to book its own promotion.
+		m := v.obs.List.ByID(n.Member)
+		return !n.Agentless && m != nil && !m.Learner
 	})
 }
 

@@ -54,7 +54,11 @@ func (v *view) changingHands(n *cluster.Node) bool { return v.handover(n).Step >
 
 func (v *view) bookHandovers() *Decision {
 	for _, n := range v.tended() {
-		h, e := v.handover(n), v.edit()
+		h := v.handover(n)
+		if h == (cluster.Handover{}) {
+			continue
+		}
+		e := v.edit()
 		booked := e.Node(n.ID)
 		switch {
 		case v.changingHands(n) && h.Failure != "":

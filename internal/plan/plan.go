@@ -115,7 +115,7 @@ func (v *view) next() *Decision {
 	if v.rec.Released {
 		return remark("nothing to do; the cluster has been released")
 	}
-	if d := first(v, (*view).fenced, (*view).twoEpochs, (*view).noQuorum, (*view).silentCoordinator, (*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
+	if d := first(v, (*view).fenced, (*view).twoEpochs, (*view).noQuorum, (*view).relaunch, (*view).silentCoordinator, (*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
 		return d
 	}
 	if v.rec.Step == nil {
@@ -140,7 +140,7 @@ func first(v *view, rules ...rule) *Decision {
 }
 
 // choose returns the first rule's decision that does something, or else the
-// first reason to wait.
+// first reason to wait. A wait that nudges comes first, or it might never end.
 func (v *view) choose() *Decision {
 	if d := v.regrow(); d != nil {
 		return d
@@ -152,11 +152,11 @@ func (v *view) choose() *Decision {
 		case d == nil:
 		case v.rec.Spec.Paused:
 			return &Decision{Says: "the spec is paused; otherwise: " + d.Says}
-		case v.diverged() && !d.removesLeaver():
-			return v.noMajorityHash()
+		case v.diverged() && !d.removesLeaver() && !d.readdresses():
+			waiting = v.noMajorityHash()
 		case d.acts():
 			return d
-		case waiting == nil || d.Due && !waiting.Due:
+		case waiting == nil || d.Due && !waiting.Due || d.Action != nil && waiting.Action == nil:
 			waiting = d
 		}
 	}
@@ -212,6 +212,10 @@ func (d *Decision) removesLeaver() bool {
 		return false
 	}
 	return d.Record.Node(d.Record.Step.Node).Leaving != ""
+}
+
+func (d *Decision) readdresses() bool {
+	return d.Record != nil && d.Record.Step != nil && d.Record.Step.Kind == cluster.StepReaddress
 }
 
 func (d *Decision) yielding(yields bool) *Decision {

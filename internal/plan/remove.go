@@ -163,7 +163,8 @@ func (v *view) replaceDead() *Decision {
 		// A spare that already has an empty seat to fill is no replacement, unless
 		// this voter is what keeps it out.
 		ready := len(v.candidates())
-		if len(v.blockingAdd()) == 0 && v.rec.Spec.Voters != nil {
+		roomToAdd := len(filter(v.voters(), not(v.unhealthy))) >= cluster.Quorum(len(v.voters())+1)
+		if roomToAdd && v.rec.Spec.Voters != nil {
 			ready -= max(0, v.short()-len(v.ownLearners()))
 		}
 		switch {

@@ -137,7 +137,7 @@ func (v *view) successor(n *cluster.Node) *cluster.Node {
 	fit := filter(without(v.voters(), n), func(m *cluster.Node) bool {
 		return v.following(m) && v.agent(m) != nil && m.Doomed == "" && !v.held(m)
 	})
-	fit = prefer(fit, v.solid, func(m *cluster.Node) bool { return m.Leaving == "" && !m.Bootstrap },
+	fit = prefer(fit, not(v.misaddressed), v.solid, func(m *cluster.Node) bool { return m.Leaving == "" && !m.Bootstrap },
 		func(m *cluster.Node) bool { return v.restartReason(m) == "" })
 	if len(fit) == 0 {
 		return nil
@@ -155,5 +155,5 @@ func (v *view) stepAside(n *cluster.Node) *Decision {
 	if to == nil {
 		return wait("waiting for a voter with a running agent to take over leadership from %s", n.Name).yielding(true)
 	}
-	return v.act(Action{Kind: MoveLeader, Member: to.Member}, "move leadership from %s to %s", n.Name, to.Name)
+	return v.act(Action{Kind: MoveLeader, Member: to.Member}, "move leadership from %s to %s", n.Name, to.Name).yielding(v.overdue(addPatience))
 }

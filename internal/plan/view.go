@@ -15,10 +15,14 @@ type view struct {
 	now time.Time
 	// leader is nil unless the leader answered.
 	leader *cluster.Node
+	// allMembers and allVoters are asked for by almost every rule.
+	allMembers, allVoters []*cluster.Node
 }
 
 func newView(rec *cluster.Record, obs *cluster.Observation) *view {
 	v := &view{rec: rec, obs: obs, now: obs.At}
+	v.allMembers = slices.Clip(v.nodes(func(n *cluster.Node) bool { return n.Member != 0 }))
+	v.allVoters = slices.Clip(v.nodes((*cluster.Node).Votes))
 	for _, n := range v.members() {
 		if s := v.etcd(n); s != nil && s.Leader == n.Member && (v.leader == nil || s.Term > v.etcd(v.leader).Term) {
 			v.leader = n
@@ -68,17 +72,15 @@ func (v *view) nodes(match func(*cluster.Node) bool) []*cluster.Node {
 	var nodes []*cluster.Node
 	for i := range v.rec.Nodes {
 		if n := &v.rec.Nodes[i]; match(n) {
-			nodes = append(nodes, n)
+			nodes = append(slices.Grow(nodes, len(v.rec.Nodes)-i), n)
 		}
 	}
 	return nodes
 }
 
-func (v *view) members() []*cluster.Node {
-	return v.nodes(func(n *cluster.Node) bool { return n.Member != 0 })
-}
+func (v *view) members() []*cluster.Node { return v.allMembers }
 
-func (v *view) voters() []*cluster.Node { return v.nodes((*cluster.Node).Votes) }
+func (v *view) voters() []*cluster.Node { return v.allVoters }
 
 func (v *view) learners() []*cluster.Node {
 	return v.nodes(func(n *cluster.Node) bool { return n.Member != 0 && n.Learner })
