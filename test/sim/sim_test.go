@@ -1,0 +1,53 @@
+package sim
+
+import (
+	"flag"
+	"os"
+	"regexp"
+	"runtime/debug"
+	"strings"
+	"testing"
+	"time"
+)
+
+var (
+	count  = flag.Uint64("schedules", 3000, "how many schedules to run")
+	first  = flag.Uint64("first", 1, "the first seed")
+	replay = flag.Uint64("seed", 0, "replay this seed alone, and print what happens")
+)
+
+var particulars = regexp.MustCompile(`\b(n|a|id)?[0-9a-f]*[0-9][0-9a-f]*`)
+
+func TestSchedules(t *testing.T) {
+	if *replay != 0 {
+		if err := Run(Real(), *replay, os.Stdout); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
+	// A schedule keeps almost nothing, so the collector would run all the time.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	began, failures, kinds := time.Now(), 0, map[string]int{}
+	for seed := *first; seed < *first+*count; seed++ {
+		if err := Run(Real(), seed, nil); err != nil {
+			kind := particulars.ReplaceAllString(err.Error(), "")
+			if failures++; kinds[kind] < 2 {
+				t.Errorf("make sim SEED=%d: %v", seed, err)
+			}
+			kinds[kind]++
+		}
+		if done := seed - *first + 1; done%50_000 == 0 || done == *count {
+			t.Logf("%d schedules in %s: %d failed", done, time.Since(began).Round(time.Second), failures)
+		}
+	}
+}
+
+func TestASeedReplays(t *testing.T) {
+	for seed := range uint64(100) {
+		var one, two strings.Builder
+		_, _ = Run(Real(), seed, &one), Run(Real(), seed, &two)
+		if one.Len() == 0 || one.String() != two.String() {
+			t.Fatalf("seed %d ran in two ways:\n%s\n%s", seed, &one, &two)
+		}
+	}
+}
