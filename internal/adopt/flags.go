@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/etcdflags"
 	"quorate.dev/quorate/internal/foreign"
 )
@@ -77,7 +78,7 @@ func configOf(s foreign.Settings, abs func(string) string) (v1alpha1.EtcdConfig,
 			c.Heartbeat = &metav1.Duration{Duration: time.Duration(n) * time.Millisecond}
 		case flag == "election-timeout":
 			c.ElectionTimeout = &metav1.Duration{Duration: time.Duration(n) * time.Millisecond}
-		case !etcdflags.Owned(flag):
+		case !etcdflags.Owned(flag) && flag != "listen-metrics-urls":
 			if slices.Contains(pathFlags, flag) {
 				value = abs(value)
 			}
@@ -121,6 +122,13 @@ func merge(config, before, after v1alpha1.EtcdConfig) v1alpha1.EtcdConfig {
 	changed := maps.Clone(after.ExtraArgs)
 	maps.DeleteFunc(changed, func(flag, value string) bool { return before.ExtraArgs[flag] == value })
 	return Overlay(config, v1alpha1.EtcdConfig{ExtraArgs: changed})
+}
+
+func listenersOf(s foreign.Settings) cluster.Listeners {
+	return cluster.Listeners{
+		Client: s.List("listen-client-urls"), Peer: s.List("listen-peer-urls"),
+		Metrics: s.List("listen-metrics-urls"), AdvertiseClient: s.List("advertise-client-urls"),
+	}
 }
 
 // flagsOf returns a configuration's settings as etcd names them, for a person.

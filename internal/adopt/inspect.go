@@ -19,6 +19,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/etcd/etcdflags"
 	"quorate.dev/quorate/internal/foreign"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/pki"
@@ -108,7 +109,7 @@ func (m *Member) Inspect(ctx context.Context, ca *CA) (Finding, error) {
 	if err := m.ask(ctx, ca, &f); err != nil {
 		return f, err
 	}
-	if err := m.readSettings(func(flag string) bool { return m.process.Defines(ctx, flag) }); err != nil {
+	if err := m.readSettings(func(flag string) bool { return etcdflags.Owned(flag) || m.process.Defines(ctx, flag) }); err != nil {
 		return f, err
 	}
 	for _, check := range []func() error{func() error { return checkFlags(m.settings) }, m.checkPeerCA, m.checkFiles, m.checkPorts} {
@@ -226,10 +227,7 @@ func (m *Member) checkPorts() error {
 
 // Site returns what stays particular to the node of an inspected member.
 func (m *Member) Site() *Site {
-	s := &Site{DataDir: m.process.DataDir(), Address: m.host.Address, Unit: m.unit, Manifest: m.manifest, Config: m.config, Listen: cluster.Listeners{
-		Client: m.settings.List("listen-client-urls"), Peer: m.settings.List("listen-peer-urls"),
-		Metrics: m.settings.List("listen-metrics-urls"), AdvertiseClient: m.settings.List("advertise-client-urls"),
-	}}
+	s := &Site{DataDir: m.process.DataDir(), Address: m.host.Address, Unit: m.unit, Manifest: m.manifest, Config: m.config, Listen: listenersOf(m.settings)}
 	for _, flag := range []string{"cert-file", "peer-cert-file"} {
 		data, _ := os.ReadFile(m.path(flag)) // etcd reads it at each handshake, and has answered one.
 		if certs := certificates(data); len(certs) > 0 {

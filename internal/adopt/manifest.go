@@ -134,17 +134,33 @@ func (s manifestSource) release(ctx context.Context, orders cluster.Orders, list
 	return s.settle()
 }
 
+// Site returns the node's site. Another tool's manifest has the last word on its
+// listeners, unless it is for another address or leaves them to the kubelet to spell.
+func (h Host) Site() (*Site, error) {
+	site, err := LoadSite(h.Dir)
+	if site = cmp.Or(site, h.DefaultSite()); err != nil || h.Pod == nil {
+		return site, err
+	}
+	if pod := h.Pod.Foreign(); pod != nil {
+		flags := flagsIn(pod)
+		listen := listenersOf(flags)
+		if flags["initial-advertise-peer-urls"] == h.Address.PeerURL() && !strings.Contains(fmt.Sprint(listen), "$") {
+			site.Address, site.Listen = h.Address, listen
+		}
+	}
+	return site, nil
+}
+
 // settle takes the manifest as it now is for the one that later ones are compared with.
 func (s manifestSource) settle() error {
 	pod := s.Pod.Foreign()
 	if pod == nil {
 		return nil
 	}
-	site, err := LoadSite(s.Dir)
+	site, err := s.Site()
 	if err != nil {
 		return err
 	}
-	site = cmp.Or(site, s.DefaultSite())
 	if site.Config, err = configIn(pod); err != nil {
 		return err
 	}

@@ -52,6 +52,11 @@ func (t *tender) watchHost(rec *cluster.Record, n *cluster.Node) error {
 	t.readKeeper()
 	t.learnOfRelease(rec)
 	if t.hurry = t.handover.Pending(n) || rec.Releasing != ""; t.host.Pod != nil {
+		site, err := t.host.Site()
+		if err != nil {
+			return err
+		}
+		t.useSite(site, t.host.Pod)
 		t.hurry = t.hurry || t.report().Handover.Busy != "" || t.host.Pod.Replacing()
 		return t.host.Pod.Trouble()
 	}
