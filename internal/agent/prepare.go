@@ -81,6 +81,7 @@ func (t *tenure) prepare(r cluster.Revision) bool {
 		return false
 	}
 	t.mu.Lock()
+	t.tried[r.Number] = r.Created
 	if err == nil {
 		t.programs[r.Number] = program
 		delete(t.failures, r.Number)
@@ -99,8 +100,23 @@ func (t *tenure) prepare(r cluster.Revision) bool {
 func (t *tenure) program(revision int64) (program cluster.Program, ready bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.forgetOverruled(t.replica.Get().Record)
 	program, ready = t.programs[revision]
 	return program, ready
+}
+
+// forgetOverruled drops what was prepared for a revision whose number now stands
+// for another: a record that never reached a majority can be overruled, and so can
+// a whole epoch. The caller holds the lock.
+func (t *tenure) forgetOverruled(rec *cluster.Record) {
+	for number, created := range t.tried {
+		if r := rec.Revision(number); r == nil {
+			delete(t.tried, number)
+		} else if !r.Created.Equal(created) {
+			delete(t.programs, number)
+			delete(t.failures, number)
+		}
+	}
 }
 
 // unprepared says why a revision could not be prepared, if that has been tried.

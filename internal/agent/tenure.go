@@ -63,7 +63,9 @@ type tenure struct {
 	// programs are the revisions that are ready here, and failures why others are not.
 	programs map[int64]cluster.Program
 	failures map[int64]string
-	memory   statusMemory
+	// tried says when each of those revisions was created.
+	tried  map[int64]time.Time
+	memory statusMemory
 }
 
 // local is the part of a node's report that its loops fill in.
@@ -94,7 +96,7 @@ func (a *agent) enter(secrets pki.Secrets, sealed []byte) error {
 }
 
 func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
-	t := &tenure{agent: a, secrets: secrets, programs: map[int64]cluster.Program{}, failures: map[int64]string{}}
+	t := &tenure{agent: a, secrets: secrets, programs: map[int64]cluster.Program{}, failures: map[int64]string{}, tried: map[int64]time.Time{}}
 	var err error
 	if t.credential, err = pki.NewNodeCredential(secrets, a.identity.ID); err != nil {
 		return err
@@ -297,6 +299,7 @@ func (t *tenure) report() cluster.Report {
 		r.APIServer = t.controlPlane.Report()
 	}
 	r.Handover = l.handoverReport()
+	t.forgetOverruled(rec.Record)
 	r.Prepared, r.Unprepared = slices.Sorted(maps.Keys(t.programs)), t.failures[rec.Target]
 	return r
 }
