@@ -47,11 +47,11 @@ certificate. For a client on another machine, see certs issue.`,
 		if *output == asJSON {
 			return a.out.json(c)
 		}
-		line := "export"
+		words := []string{"export"}
 		for _, s := range c.settings() {
-			line += " " + s.variable() + "=" + shellQuote(s.value)
+			words = append(words, s.variable()+"="+shellQuote(s.value))
 		}
-		a.out.linef("%s", line)
+		a.out.linef("%s", strings.Join(words, " "))
 		return nil
 	}
 	return cmd

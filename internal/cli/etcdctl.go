@@ -38,9 +38,9 @@ func (a *app) etcdctlCommand() *cobra.Command {
 				}
 			}
 			// etcdctl reads the process's own arguments, and expects Ctrl-C to end it.
-			os.Args = append([]string{"etcdctl"}, args...) //nolint:reassign // As above.
+			os.Args = append([]string{"etcdctl"}, args...)
 			signal.Reset()
-			cobra.EnablePrefixMatching = true //nolint:reassign // As etcdctl itself has it.
+			cobra.EnablePrefixMatching = true
 			if ctlv3.Start() != nil {
 				return errReported
 			}

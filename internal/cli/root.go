@@ -94,8 +94,8 @@ func Root() *cobra.Command { return new(app).root() }
 func (a *app) root() *cobra.Command {
 	// etcdctl's package turns this on for the whole process. Here "quorate rem"
 	// must not remove anything.
-	cobra.EnablePrefixMatching = false //nolint:reassign // cobra has no other switch.
-	cobra.EnableCommandSorting = false //nolint:reassign // Nor for this.
+	cobra.EnablePrefixMatching = false
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "quorate",
 		Short: "Run an etcd cluster for its whole life",

@@ -89,7 +89,7 @@ func (d disk) sync(config v1alpha1.EtcdConfig) []Finding {
 		return c.failf("run doctor as the user who runs the agent, or name another directory with --dir or --data-dir", "cannot write in %s: %v", d.path, d.err)
 	case d.inMemory:
 		return c.warnf("put the data directory on a disk", "%s is in memory, so a reboot loses this member's data", d.path)
-	case d.p99 > config.ElectionTimeoutOrDefault()/2:
+	case d.p99 > config.ElectionTimeoutOrDefault():
 		return c.failf(faster, "%s, which will cost elections", measured)
 	case d.p99 > goodSync:
 		return c.warnf(faster, "%s, and etcd wants under %s", measured, goodSync)

@@ -126,7 +126,7 @@ func TestMeasurementsAreJudged(t *testing.T) {
 	var config v1alpha1.EtcdConfig
 	expect(t, disk{p99: 2 * ms}.sync(config), "disk", OK, "2ms")
 	expect(t, disk{p99: 40 * ms}.sync(config), "disk", Warning, "40ms", "under 10ms", "SSD")
-	expect(t, disk{p99: 700 * ms}.sync(config), "disk", Problem, "elections")
+	expect(t, disk{p99: 1200 * ms}.sync(config), "disk", Problem, "elections")
 	expect(t, disk{inMemory: true}.sync(config), "disk", Warning, "reboot")
 	expect(t, disk{path: "/d", err: os.ErrPermission}.sync(config), "disk", Problem, "cannot write in /d")
 

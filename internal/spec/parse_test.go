@@ -75,7 +75,7 @@ metadata:
 		"markers":            "---\n# nothing\n---\n" + sample + "---\n",
 		"yes for true":       strings.Replace(sample, "true", "Yes", 1),
 		"unset fields":       sample + "  repair:\n  logLevel: ~\n",
-		"only the spec":      sample[strings.Index(sample, "spec:"):],
+		"only the spec":      strings.SplitAfter(sample, "name: cluster\n")[1],
 		"JSON with tabs":     string(asJSON),
 		"JSON with escapes":  `{"apiVersion": "quorate.dev\/v1alpha1", "metadata": {"name": "\ud83d\ude00"},` + string(asJSON[1:]),
 		"a point and a zero": strings.Replace(sample, "voters: 3", "voters: 3.0", 1),
