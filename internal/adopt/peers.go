@@ -17,7 +17,7 @@ import (
 var (
 	greet = agentapi.NewCall[proved[agentapi.None], []byte]("Greet", agentapi.Anyone)
 	// survey returns the callee's finding, or nil if it belongs to a cluster.
-	survey = newCall[agentapi.None, *Finding]("Survey")
+	survey = newCall[agentapi.None, *Finding]("SurveyMember")
 	// hasCluster is far cheaper than survey, for a node that waits for a cluster.
 	hasCluster = newCall[agentapi.None, bool]("HasCluster")
 	// check asks whether the callee can run a revision.

@@ -63,6 +63,9 @@ func (c Call[Req, Reply]) Do(ctx context.Context, to *Client, req Req) (Reply, e
 // Handle serves the call. An error reaches the caller as a refusal, unless it
 // was made by TryAgain.
 func (c Call[Req, Reply]) Handle(s *Server, serve func(context.Context, Req) (Reply, error)) {
+	if _, taken := s.routes[c.path]; taken {
+		panic("two calls are named " + c.path)
+	}
 	limit := maxMessage
 	if c.access == Anyone {
 		limit = maxOpenMessage
