@@ -4,8 +4,9 @@ CONTROLLER_GEN = go tool -modfile=tools/controller-gen/go.mod controller-gen obj
 
 .PHONY: generate check-generated image lab-deps bench-kubernetes
 
-generate: ## Regenerate the CRD and the deep copies after a change in api/.
+generate: ## Regenerate the CRD, the deep copies and the reference after a change in api/.
 	$(CONTROLLER_GEN) output:crd:dir=internal/manifests
+	$(MAKE) --no-print-directory manual
 
 lint: check-generated
 check-generated: ## Fail if `make generate` would change anything.

@@ -1,0 +1,31 @@
+VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' 2>/dev/null)),0.0.0-dev)
+ARCHES ?= amd64 arm64
+DIST := dist
+
+NFPM = go tool -modfile=tools/nfpm/go.mod nfpm package --config deploy/package/nfpm.yaml --target $(DIST)/
+DIST_BINARY = $(DIST)/quorate-$(VERSION)-linux-
+
+.PHONY: dist chart manual
+
+dist: build ## Build binaries, .deb and .rpm packages, the image, the chart and checksums, in dist/.
+	rm -rf bin/stage $(DIST)/quorate* && mkdir -p bin/stage $(DIST)
+	for shell in bash zsh fish; do bin/quorate completion $$shell > bin/stage/quorate.$$shell || exit; done
+	go run ./tools/manual -man bin/stage/man && gzip -9n bin/stage/man/*.1
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch go build -o $(DIST_BINARY)$$arch \
+			-ldflags '-s -w -X quorate.dev/quorate/internal/version.release=$(VERSION)' ./cmd/quorate && \
+		cp $(DIST_BINARY)$$arch bin/stage/quorate && \
+		ARCH=$$arch VERSION=$(VERSION) $(NFPM) --packager deb && \
+		ARCH=$$arch VERSION=$(VERSION) $(NFPM) --packager rpm || exit; \
+	done
+	go run ./tools/mkimage -name $(IMAGE) -o $(DIST)/quorate-$(VERSION)-image.tar $(foreach arch,$(ARCHES),$(arch)=$(DIST_BINARY)$(arch))
+	$(MAKE) --no-print-directory chart
+	cd $(DIST) && sha256sum quorate* > SHA256SUMS
+
+chart: ## Build the Helm chart, as dist/quorate-VERSION.tgz, with IMAGE as its default.
+	rm -rf bin/chart && mkdir -p $(DIST)
+	go run ./tools/mkchart -version $(VERSION) -image $(IMAGE) -alerts deploy/monitoring/alerts.yaml -o bin/chart/quorate
+	tar -C bin/chart --sort=name --owner=0 --group=0 -czf $(DIST)/quorate-$(VERSION).tgz quorate
+
+manual: ## Regenerate docs/reference after a change to a command; generate does too.
+	go run ./tools/manual -markdown docs/reference
