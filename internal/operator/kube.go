@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -49,12 +50,16 @@ func connect(ctx context.Context, dir kubeadm.Dir) (*kube, error) {
 	}
 	// The kinds are fixed, so nothing waits for discovery.
 	mapper := meta.NewDefaultRESTMapper(nil)
-	mapper.Add(v1alpha1.GroupVersion.WithKind(v1alpha1.Kind), meta.RESTScopeRoot)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
-	mapper.Add(policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), meta.RESTScopeNamespace)
-	for _, kind := range []string{"Pod", "ConfigMap", "Secret", "Service", "Event"} {
-		mapper.Add(corev1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
+	add := func(group schema.GroupVersion, scope meta.RESTScope, kinds ...string) {
+		for _, kind := range kinds {
+			mapper.Add(group.WithKind(kind), scope)
+			mapper.Add(group.WithKind(kind+"List"), scope)
+		}
 	}
+	add(v1alpha1.GroupVersion, meta.RESTScopeRoot, v1alpha1.Kind)
+	add(corev1.SchemeGroupVersion, meta.RESTScopeRoot, "Node")
+	add(corev1.SchemeGroupVersion, meta.RESTScopeNamespace, "Pod", "ConfigMap", "Secret", "Service", "Event")
+	add(policyv1.SchemeGroupVersion, meta.RESTScopeNamespace, "PodDisruptionBudget")
 
 	k := &kube{config: config}
 	controlPlane, err := labels.Parse(manifests.ControlPlaneLabel)
