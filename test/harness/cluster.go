@@ -120,13 +120,16 @@ func (c *Cluster) Join(nodes ...*Node) {
 // GoJoin starts `join` on the nodes at once.
 func (c *Cluster) GoJoin(nodes ...*Node) []*Process {
 	c.tb.Helper()
-	tokens := make([]string, len(nodes))
+	tokens := make([]*Process, len(nodes))
 	for i := range nodes {
-		tokens[i] = c.Token()
+		tokens[i] = c.Any().Go("token")
+	}
+	for _, p := range tokens {
+		p.Wait() // so that the joins begin together
 	}
 	joins := make([]*Process, len(nodes))
 	for i, n := range nodes {
-		joins[i] = n.Go("join", tokens[i])
+		joins[i] = n.Go("join", tokens[i].Wait().OK())
 	}
 	c.Serve(nodes...)
 	return joins
