@@ -74,6 +74,8 @@ linters:
     rules:
       # A deferred Close releases; a Close that completes a write is checked where it is called.
       - {linters: [errcheck], source: '^\s*defer .*\.Close\(\)'}
+      # A benchmark's rows and sides are test bodies, though go test does not call them.
+      - {linters: [thelper], path: ^test/bench/}
 
 formatters:
   enable: [gofmt, goimports]

@@ -47,7 +47,9 @@ func TestDoctorPassesAHealthyClusterAndNamesWhatFails(t *testing.T) {
 	c := harness.Start(t, 3, patientSpec)
 	n := c.Leader()
 	others := harness.Without(c.Nodes(), n)
-	examine := func(n *harness.Node) harness.Result { return n.Run("doctor", "-o", "json", "--kubeadm", c.Path("none")) }
+	examine := func(n *harness.Node) harness.Result {
+		return n.Run("doctor", "-o", "json", "--kubeadm", c.Path("none"))
+	}
 	healthy := examine(n)
 	for _, check := range []string{"cluster", "ports", "data", "peers", "clock", "certificates", "versions"} {
 		diagnosis(t, healthy, 0, check, doctor.OK, "")

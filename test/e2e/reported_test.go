@@ -184,7 +184,7 @@ func connectionsTo(t *testing.T, c *harness.Cluster) map[string]bool {
 	found := map[string]bool{}
 	// The table is not read atomically, so one reading can miss a line.
 	for range 3 {
-		sockets, err := proc.NetTCP()
+		sockets, err := proc.NetTCP() //nolint:staticcheck // netlink is faster, which is no matter here
 		harness.Check(t, err)
 		for _, s := range sockets {
 			local, remote := fmt.Sprintf("%s:%d", s.LocalAddr, s.LocalPort), fmt.Sprintf("%s:%d", s.RemAddr, s.RemPort)

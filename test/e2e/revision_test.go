@@ -232,4 +232,3 @@ func TestOldRevisionsAndTheirBinariesArePruned(t *testing.T) {
 	allRun(t, c, revisions+2, "--election-timeout=50")
 	w.Verify()
 }
-

@@ -34,7 +34,9 @@ func TestUpSurvivesBeingKilledAndLetsAnAgentBeKilled(t *testing.T) {
 		nodes = append(nodes, c.NodeAt(fmt.Sprintf("n%d", i+1), address, fmt.Sprintf("%s/n%d", root, i+1)))
 	}
 	c.Serve(nodes...)
-	quorate := func(args ...string) *harness.Process { return c.Spawn(c.Quorate(append([]string{"--dir", root}, args...)...)) }
+	quorate := func(args ...string) *harness.Process {
+		return c.Spawn(c.Quorate(append([]string{"--dir", root}, args...)...))
+	}
 	port := fmt.Sprint(addresses[0].Port)
 
 	killed := quorate("up", "--port", port, "--members", "2")

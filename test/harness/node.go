@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -141,11 +142,11 @@ func (n *Node) WaitKeeper(state cluster.KeeperState) cluster.KeeperStatus {
 // Log returns the log of one of the node's programs, over all its runs.
 func (n *Node) Log(program Program) string {
 	if program == Agent && len(n.agents) > 0 {
-		var log string
+		var log strings.Builder
 		for _, p := range n.agents {
-			log += p.Output()
+			log.WriteString(p.Output())
 		}
-		return log
+		return log.String()
 	}
 	log, _ := os.ReadFile(n.Dir.Log(string(program))) // absent until it first runs
 	return string(log)
