@@ -83,6 +83,21 @@ func (v *view) rebuildCorrupt() *Decision {
 		case rebuilding && v.short() > 0 && !n.Learner:
 			return wait("%s will be rebuilt after the member before it: %s", n.Name, v.corrupt(n))
 		}
-		return v.rebuild(n, v.corrupt(n))
+		d := v.rebuild(n, v.corrupt(n))
+		// Once the member at fault is gone, nothing would show that the alarm was wrong.
+		if i := slices.IndexFunc(alarms, v.misplaced); i >= 0 && d.acts() {
+			return v.act(Action{Kind: Disarm, Alarm: alarms[i]}, "disarm the CORRUPT alarm for %s: it is %s that differs from the majority",
+				v.rec.NodeOf(alarms[i].Member).Name, n.Name)
+		}
+		return d
 	})
+}
+
+// misplaced reports whether an alarm names a member that agrees with the
+// majority, while another does not.
+func (v *view) misplaced(alarm cluster.Alarm) bool {
+	dissenters, _ := v.dissenters()
+	_, compared := v.hashes().Hashes[alarm.Member]
+	n := v.rec.NodeOf(alarm.Member)
+	return len(dissenters) > 0 && compared && n != nil && !slices.Contains(dissenters, n)
 }

@@ -115,8 +115,10 @@ func TestCorruptAlarm(t *testing.T) {
 		_, err := leader.Client().MoveLeader(c.Context(), uint64(id))
 		harness.Check(t, err)
 	}
+	others := noRestart(t, harness.Without(c.Nodes(), n)...)
 	blame(harness.Without(c.Nodes(), n)[0])
 	waitNewMember(c, n, before)
+	others()
 	for _, n := range c.Nodes() {
 		wantSoundValue(t, c, n)
 	}
