@@ -2,6 +2,7 @@ package keeper_test
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -124,4 +125,30 @@ func TestAMembersLife(t *testing.T) {
 	if strings.Contains(voter.log(), "rejected connection on client") {
 		t.Fatal("the voter rejected a connection")
 	}
+}
+
+func TestAJoinerByASnapshotDoesNotSitOutItsTimeout(t *testing.T) {
+	t.Parallel()
+	voter := founded(t, stock.V37)
+	voter.order(func(o *cluster.Orders) {
+		o.Run, o.Etcd = 1, program(t, 2, stock.V37, map[string]string{"snapshot-count": "5", "snapshot-catchup-entries": "5"})
+	})
+	voter.waitRunning()
+	for range 20 {
+		harness.Check(t, voter.Put(t.Context(), "later", nil))
+	}
+	// It is a matter of luck whether the snapshot swallows the announcement, and on
+	// a busy machine, whether the snapshot comes soon enough for a restart to pay.
+	for try := range 10 {
+		n := newNode(t, voter.site, fmt.Sprint("joiner", try), stock.V37)
+		n.run()
+		voter.addLearner(n)
+		log, s := n.log(), n.waitRunning()
+		if strings.Count(log, `"msg":"starting an etcd server"`) == 2 && !strings.Contains(log, "failed to publish") && s.Crashes == 0 {
+			return
+		}
+		harness.Check(t, voter.Remove(t.Context(), n.orders.Member))
+		n.stop()
+	}
+	t.Fatal("no joiner was spared the wait")
 }

@@ -110,12 +110,12 @@ func (k *keeper) loop(ctx context.Context) error {
 	defer ticks.Stop()
 
 	for {
-		var serving, exited <-chan struct{}
+		var serving, stalled, exited <-chan struct{}
 		var pulses <-chan vitals
 		if k.etcd != nil {
 			exited, pulses = k.etcd.exited, k.etcd.vitals
 			if !k.etcd.served {
-				serving = k.etcd.serving
+				serving, stalled = k.etcd.serving, k.etcd.stall
 			}
 		}
 		select {
@@ -130,6 +130,8 @@ func (k *keeper) loop(ctx context.Context) error {
 			k.obey(ctx)
 		case <-serving:
 			k.onServing()
+		case <-stalled:
+			k.onStall()
 		case <-exited:
 			k.onExit()
 		case v := <-pulses:

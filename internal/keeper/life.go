@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -36,6 +35,8 @@ type life struct {
 	log    fs.FileInfo
 	health string
 	vitals chan vitals
+	// stall is closed if it would serve sooner for being started again.
+	stall chan struct{}
 
 	served bool
 	// age is how long it has served, stalled how long it has made no progress,
@@ -50,6 +51,8 @@ type history struct {
 	// failures and overrun are as in gate.Input.
 	failures int
 	overrun  bool
+	// hastened is set once a stalled start has been cut short.
+	hastened bool
 }
 
 // wanted reports whether the orders are still for this etcd's member.
@@ -152,7 +155,7 @@ func (k *keeper) onExit() {
 func (k *keeper) died(c change, death etcdlog.Death, damning bool) {
 	h := &k.history
 	// Being removed is no fault, and a crash loop must not flood the journal.
-	if death.Cause != h.cause && h.crashes < gate.MaxFailures && !strings.Contains(death.Cause, "permanently removed") {
+	if death.Cause != h.cause && h.crashes < gate.MaxFailures && death.Blame != etcdlog.Removal {
 		k.record("EtcdExited", true, "etcd exited: "+death.Cause)
 	}
 	k.enter(cluster.KeeperWaiting, "etcd exited: "+death.Cause)
@@ -163,7 +166,7 @@ func (k *keeper) died(c change, death etcdlog.Death, damning bool) {
 	k.retry.Reset(backoff(25*time.Millisecond, h.crashes, maxBackoff))
 	h.crashes++
 	h.cause, h.overrun = death.Cause, death.Blame == etcdlog.Overrun
-	if h.failures++; death.Blame == etcdlog.Environment {
+	if h.failures++; death.Blame != etcdlog.Data && !h.overrun {
 		h.failures = 0
 	}
 }

@@ -129,12 +129,15 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 	}
 	k.etcd = &life{
 		process: p, change: ordered, dataDir: o.DataDir, found: o.Found, data: data,
-		health: healthURL(listeners, o.Address), vitals: make(chan vitals),
+		health: healthURL(listeners, o.Address), vitals: make(chan vitals), stall: make(chan struct{}),
 	}
 	if o.Member != 0 {
 		k.etcd.data.Cluster, k.etcd.data.Member = o.Cluster, o.Member
 	}
 	go monitor(p, k.etcd.health, k.etcd.vitals)
+	if !k.history.hastened {
+		go awaitStall(p, k.output.file, k.output.run, k.etcd.stall)
+	}
 	k.status.EtcdPID = p.pid()
 	k.enter(cluster.KeeperStarting, "")
 }

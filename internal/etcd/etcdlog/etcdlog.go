@@ -22,6 +22,8 @@ const (
 	Data
 	// Overrun is a log that is shorter than the leader knows it to have been.
 	Overrun
+	// Removal is how a member ends that finds itself out of the cluster.
+	Removal
 )
 
 // Death is why etcd ended.
@@ -36,6 +38,8 @@ const maxCause = 300
 var (
 	// plainCause matches the last words that do not go through etcd's logger.
 	plainCause = regexp.MustCompile(`^(panic: |fatal error: |unexpected fault address|flag provided but not defined|flag needs an argument|invalid (boolean )?value )`)
+	// removal has the panic of a removed member that is asked for its status, too.
+	removal = regexp.MustCompile(`permanently removed|failed to find local ID in cluster members`)
 	// environmental is tried first, since "cannot write the WAL" may be a full disk.
 	environmental = regexp.MustCompile(`(?i)no space left|quota exceeded|permission denied|not permitted|read-only file system|too many open files|` +
 		`cannot allocate memory|out of memory|file too large|already locked|bind: |x509|tls: |is not supported|downgrade|incompatible|disallowed v2|flag`)
@@ -60,6 +64,9 @@ func Explain(output []byte) Death {
 			return Death{tidy(cause), blame(cause, stack)}
 		}
 		hint = cmp.Or(cause, hint)
+	}
+	if removal.MatchString(hint) {
+		return Death{tidy(hint), Removal}
 	}
 	return Death{Cause: tidy(hint)}
 }
@@ -93,6 +100,8 @@ func blame(cause string, stack []byte) Blame {
 	switch {
 	case strings.Contains(cause, "tocommit("):
 		return Overrun
+	case removal.MatchString(cause):
+		return Removal
 	case environmental.MatchString(cause):
 		return Environment
 	case damage.MatchString(cause), storageFrame.Match(stack):

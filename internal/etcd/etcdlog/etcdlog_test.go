@@ -21,7 +21,7 @@ func TestExplain(t *testing.T) {
 		fatal(`two\nlines \u001b[31m`):                                                            {"two lines [31m", Environment},
 		`{"level":"panic","msg":"tocommit(9) is out of range [lastIndex(4)]"}` + "\npanic: again": {"tocommit(9) is out of range [lastIndex(4)]", Overrun},
 		`{"level":"panic","msg":"failed to open database","error":"invalid database"}`:            {"failed to open database: invalid database", Data},
-		`{"level":"warn","msg":"server error","error":"permanently removed"}` + "\n" + noise:      {"permanently removed", Environment},
+		`{"level":"warn","msg":"server error","error":"permanently removed"}` + "\n" + noise:      {"permanently removed", Removal},
 		"panic: oops\n\ngoroutine 7 [running]:\ngo.etcd.io/bbolt.(*Cursor).search()\n":            {"panic: oops", Data},
 		crash + "\n\ngoroutine 7 [running]:\nmain.f()\n\ngoroutine 8:\ngo.etcd.io/bbolt.x()\n":    {crash, Environment},
 	} {
