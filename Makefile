@@ -7,10 +7,11 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),bin/golangci-lint-$(GOLANGCI_LINT_VERSION))
 
 # RUN selects tests or benchmark rows, as a regular expression.
-RUN ?= .
+RUN ?=
 
-# The packages that have tests behind the build tag `cluster`.
-CLUSTER_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?cluster' .)))
+# The tests behind the build tag `cluster`. They are named, because their packages hold other tests too.
+CLUSTER_FILES = $(shell grep -rlE --include='*_test.go' --exclude-dir=bin '^//go:build (.* )?cluster' .)
+CLUSTER_TESTS = ^($(shell sed -nE 's/^func (Test[A-Za-z0-9_]+).*/\1/p' $(CLUSTER_FILES) | paste -sd '|'))$$
 
 .DEFAULT_GOAL := build
 .PHONY: build test test-cluster test-cluster-deps bench vet lint clean help
@@ -24,7 +25,7 @@ test: ## Run every test that needs only Go and make.
 
 # One package at a time: each of these takes the whole machine.
 test-cluster: test-cluster-deps ## Run the tests that need root: Kubernetes, S3, Prometheus, namespaces.
-	$(if $(CLUSTER_PACKAGES),go test -count=1 -timeout 40m -p 1 -tags cluster -run '$(RUN)' $(CLUSTER_PACKAGES))
+	go test -count=1 -timeout 40m -p 1 -tags cluster -run '$(or $(RUN),$(CLUSTER_TESTS))' $(sort $(dir $(CLUSTER_FILES)))
 
 # Files in mk/ add prerequisites that install what their tests need.
 test-cluster-deps:
