@@ -82,6 +82,8 @@ type Attempt struct {
 type Staged struct {
 	// From names its source, for the events.
 	From string `json:"from"`
+	// Room is the disk that a member with this data takes.
+	Room int64 `json:"room"`
 	// Epoch is the one that it comes from, if that is known, and Highest the
 	// highest store revision that this is known to have had.
 	Epoch   cluster.Epoch `json:"epoch,omitzero"`

@@ -159,7 +159,8 @@ func TestForeignSnapshots(t *testing.T) {
 		s.File("text", "apiVersion: v1\n"):                               "not an etcd database",
 		s.File("empty", ""):                                              "empty",
 		s.Path("nothing"):                                                "does not exist",
-		s.Path("m1"):                                                     "holds no complete backup",
+		s.Path("m1"):                                                     "a running etcd",
+		s.Path("pki"):                                                    "holds no complete backup",
 		s.Path("m1", "member", "snap", "db"):                             "a running etcd",
 	} {
 		_, _, err := s.fetch(Request{From: dest.Location{Path: from}})

@@ -105,8 +105,10 @@ func (s *stored) replay(ctx context.Context, db string, f *Fetched) error {
 			err = s.readSegment(ctx, segment, visit)
 		}
 	}
-	f.Revision = replayer.Revision()
-	return cmp.Or(err, replayer.Close())
+	if err = cmp.Or(err, replayer.Close()); err == nil {
+		f.Info, err = dbfile.Inspect(db)
+	}
+	return err
 }
 
 // passes reports whether a revision lies after the target, and notes its time if not.

@@ -15,6 +15,8 @@ import (
 
 	"quorate.dev/quorate/internal/backup/dbfile"
 	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -26,14 +28,16 @@ type foreign struct {
 	resources string
 }
 
-// findForeign returns nil for a directory that is not OpenShift's.
+// findForeign returns nil for a directory that is neither etcd's nor OpenShift's.
 func findForeign(r Request) (Source, error) {
 	file := foreign{path: r.From.Path}
 	info, err := statSource(file.path)
 	if err != nil {
 		return nil, err
 	}
-	if info.IsDir() {
+	if log, _ := datadir.LogDir(file.path); info.IsDir() && log != nil && !r.hasTarget() {
+		return memberData(file.path), nil
+	} else if info.IsDir() {
 		// The names hold the date, so the last is the newest.
 		names, err := fs.Glob(os.DirFS(file.path), "snapshot_*.db")
 		if len(names) == 0 {
@@ -113,4 +117,36 @@ func (s foreign) HostFiles(_ context.Context, use func(io.Reader, int64) error) 
 		return fmt.Errorf("cannot use %s: %w", s.resources, err)
 	}
 	return nil
+}
+
+// memberData is the data directory of a stopped member, such as an archive. Its
+// whole log is replayed, as in a recovery.
+type memberData string
+
+func (s memberData) Fetch(ctx context.Context, db string, spare int64) (f Fetched, err error) {
+	if datadir.InUse(string(s)) {
+		return f, fmt.Errorf("cannot use %s: a running etcd has it open", s)
+	}
+	size, err := scratch.Size(string(s))
+	if err == nil {
+		err = store.NeedRoom(filepath.Dir(db), size+spare, "the restored data")
+	}
+	if err != nil {
+		return f, err
+	}
+	work := db + ".replay"
+	defer os.RemoveAll(work)
+	replayed, err := scratch.ReplayLog(ctx, scratch.BuiltIn(), string(s), work)
+	if err == nil {
+		f.Info, err = dbfile.Inspect(replayed)
+	}
+	if err != nil {
+		return f, fmt.Errorf("cannot use %s: %w", s, err)
+	}
+	f.Location, f.Highest = string(s), f.Revision
+	return f, os.Rename(replayed, db)
+}
+
+func (memberData) HostFiles(context.Context, func(io.Reader, int64) error) error {
+	return ErrNoHostFiles
 }

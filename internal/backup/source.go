@@ -21,7 +21,8 @@ import (
 
 // Request names something to restore.
 type Request struct {
-	// From is one backup, a destination, a snapshot file or OpenShift's directory.
+	// From is one backup, a destination, a snapshot file, OpenShift's directory
+	// or a member's data directory.
 	From       dest.Location
 	Access     dest.Access
 	Identities []age.Identity

@@ -63,7 +63,7 @@ func nothingToRecover(n *node) error {
 	}
 	last := archives[len(archives)-1]
 	return fmt.Errorf("this node was removed from its cluster when its log ended at index %d; if nothing else survives, `quorate restore %s` founds a cluster from that, and every later write is lost",
-		datadir.Inspect(last).LastIndex, shellQuote(datadir.Database(last)))
+		datadir.Inspect(last).LastIndex, shellQuote(last))
 }
 
 // remedy holds what `restore` and `recover` share.

@@ -29,8 +29,8 @@ func (a *app) restoreCommand() *cobra.Command {
 		Short: "Take the cluster back to a backup, or to a point in time",
 		Long: `Begin a new epoch from SOURCE, and bring back every node that answers. SOURCE is
 one backup, a whole destination, what etcdctl snapshot save wrote, a bare db
-file, or the directory of OpenShift's backup script. It is checked before any
-member stops, and the old data is archived.
+file, a stopped member's data directory, or the directory of OpenShift's backup
+script. It is checked before any member stops, and the old data is archived.
 
 On a node that belongs to no cluster this founds one, which others can join;
 -f, --ca-cert and --ca-key are then as for init.`,
@@ -85,6 +85,10 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 	if err != nil && (*r.files != "" || !errors.Is(err, backup.ErrNoHostFiles)) {
 		return fmt.Errorf("cannot use the host files: %w", err)
 	}
+	r.Staged = agentapi.Staged{
+		From: fmt.Sprintf("%s at revision %d", fetched.Location, fetched.Revision), Room: fetched.Size + backup.LogRoom,
+		Epoch: fetched.Epoch, Highest: fetched.Highest,
+	}
 	outlook, err := r.foreseeHere(staging, n)
 	if err != nil {
 		return err
@@ -95,7 +99,9 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 	if err := stage.Ready(n.dir); err != nil {
 		return err
 	}
-	r.Staged = agentapi.Staged{From: fmt.Sprintf("%s at revision %d", fetched.Location, fetched.Revision), Epoch: fetched.Epoch, Highest: fetched.Highest}
+	if quota := outlook.Revision.Config.QuotaBytes(); fetched.Size > quota {
+		fetched.Warnings = append(fetched.Warnings, fmt.Sprintf("the data takes %d MiB and spec.etcd.quota is %d MiB, so etcd may refuse writes until that is raised", fetched.Size>>20, quota>>20))
+	}
 
 	lines := describeRestore(n, fetched, outlook)
 	if *r.files != "" {
@@ -125,7 +131,7 @@ func (r restoration) foreseeHere(ctx context.Context, n *node) (outlook plan.Out
 	if n.Record != nil {
 		return r.foresee(ctx, n)
 	}
-	r.By = n.person()
+	r.By, outlook.Revision.Config = n.person(), r.Init.Spec.Etcd
 	outlook.Revision.Version, err = agentapi.ForeseeBlank.Do(ctx, n.Client, r.Init)
 	return outlook, err
 }

@@ -133,7 +133,7 @@ func (n *Node) judge(ctx context.Context, a agentapi.Attempt) (survey, plan.Outl
 		return s, plan.Outlook{}, err
 	}
 	o, err := plan.Succeed(s.rec, s.obs, s.held, a.Remedy)
-	return s, o, err
+	return s, o, cmp.Or(err, plan.RoomToRejoin(s.rec, s.held, o.Founder, a.Staged.Room))
 }
 
 // Foresee says what an attempt would do.

@@ -236,3 +236,15 @@ func (s *succession) chooseSurvivor() error {
 	}
 	return nil
 }
+
+// RoomToRejoin returns an error if a member's node, which keeps its old data, has
+// no room for the restored data beside it.
+func RoomToRejoin(rec *cluster.Record, held Holdings, founder cluster.NodeID, need int64) error {
+	for _, n := range rec.Nodes {
+		if h, reached := held[n.ID]; reached && n.Member != 0 && n.ID != founder && h.Report.FreeDisk < need {
+			return fmt.Errorf("too little disk on %s: the restored data needs %d MiB, and %d MiB is free; make room, or stop its agent to go on without it",
+				n.Name, need>>20, h.Report.FreeDisk>>20)
+		}
+	}
+	return nil
+}

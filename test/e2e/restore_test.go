@@ -1,17 +1,24 @@
 package e2e_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
+	"filippo.io/age"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/stock"
 )
 
 // setKey writes a key through a node, and returns the revision that it made.
@@ -84,25 +91,117 @@ func TestRestoreBeneathWatchers(t *testing.T) {
 			t.Errorf("%s kept staged data", n)
 		}
 	}
+
+	// The archive undoes the restore.
+	archives, err := datadir.Archives(nodes[0].DataDir)
+	harness.Check(t, err)
+	nodes[0].Must("restore", archives[0], "--yes", "--no-wait")
+	nodes[0].WaitStatus("the founder serves", func(s harness.Status) bool { return s.Epoch == 3 && s.Is(v1alpha1.Available) })
+	holdsKey(t, "key", "lost", nodes[0])
 }
 
-func TestRecoverAndTheOldMajorityReturns(t *testing.T) {
+func TestRestoreKilledHalfWay(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, 3, "")
-	survivor := c.Leader()
-	gone := harness.Without(c.Nodes(), survivor)
-	for _, n := range gone {
-		n.PowerOff()
+	c := harness.Start(t, 2, "")
+	n1, n2 := c.Node("n1"), c.Node("n2")
+	setKey(t, n1, "key", "backed up")
+	saved := c.Path("snapshot.db")
+	n1.Must("etcdctl", "--endpoints", n1.Address.ClientURL(), "snapshot", "save", saved)
+	source, err := os.ReadFile(saved)
+	harness.Check(t, err)
+	setKey(t, n1, "key", "newer")
+	powerCut := func() {
+		n1.PowerOff()
+		n2.PowerOff()
+		c.Start(n1, n2)
 	}
-	survivor.WaitStatus("the quorum is lost", func(s harness.Status) bool { return strings.Contains(s.Next, "quorate recover") })
-	mentions(t, survivor.Must("recover", "--dry-run"), "chose "+survivor.Name, "log ends at term", gone[0].Name+": unreachable", "writes may be lost")
-	mentions(t, survivor.Must("recover", "--yes"), "epoch 2", gone[0].Name, gone[1].Name)
-	setKey(t, survivor, "key", "of the new epoch")
-	survivor.Run("recover", "--yes").Fails(1, "a quorum serves")
+	fenced := func(s harness.Status) bool { return strings.Contains(s.Next, "restore --abort") }
+	// A keeper that cannot obey holds the restore up after the fences are set.
+	interrupt := func() {
+		n2.Freeze(harness.Keeper)
+		restore := n1.Go("restore", saved, "--yes")
+		n1.WaitKeeper(cluster.KeeperIdle)
+		n2.WaitStatus("it is fenced", func(s harness.Status) bool {
+			_, err := os.Stat(n2.Dir.Path("fence.json"))
+			return fenced(s) && err == nil
+		})
+		restore.Signal(syscall.SIGKILL)
+		restore.Wait()
+		powerCut()
+		for _, n := range c.Nodes() {
+			n.WaitKeeper(cluster.KeeperIdle)
+			n.WaitStatus("the fence outlasts a reboot", fenced)
+		}
+	}
 
-	c.Start(gone...)
-	if s := c.WaitVoters(c.Nodes()...); s.Epoch != 2 {
-		t.Fatalf("the old majority did not rejoin:\n%s", s)
+	interrupt()
+	n2.Must("restore", "--abort")
+	if s := c.WaitVoters(n1, n2); s.Epoch != 1 {
+		t.Fatalf("after the abort:\n%s", s)
 	}
-	holdsKey(t, "key", "of the new epoch", gone...)
+	holdsKey(t, "key", "newer", n1, n2)
+
+	// Another node resumes it, and is cut off in turn after it has committed.
+	interrupt()
+	obstacle := c.File("obstacle", "")
+	harness.Check(t, os.Symlink(obstacle, filepath.Join(n2.DataDir, "archive")))
+	n2.Run("restore", saved, "--yes").Fails(1, "takes over", "restart the agent")
+	n1.Run("restore", "--abort").Fails(1, "committed to a new epoch")
+	harness.Check(t, os.Remove(filepath.Join(n2.DataDir, "archive")))
+	powerCut()
+	n1.WaitStatus("the new epoch has both voters", func(s harness.Status) bool { return s.Epoch == 2 && s.HasVoters(n1, n2) })
+	holdsKey(t, "key", "backed up", n1, n2)
+	if now, err := os.ReadFile(saved); err != nil || !bytes.Equal(now, source) {
+		t.Errorf("the source was changed: %v", err)
+	}
+}
+
+func TestRestoreRefusesDataOfANewerEtcd(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, "")
+	location := c.Any().Must("backup", "create", "--to", c.Path("backups"))
+	blank := c.Add(1)[0]
+	blank.Run("restore", location, "--yes", "-f", c.Spec("etcd: {binary: "+stock.Etcd(t, stock.V36)+"}")).Fails(1, "etcd 3.7, which is newer")
+	if held, err := datadir.HasData(blank.DataDir); held || err != nil || blank.Status().ClusterID != "" {
+		t.Errorf("the refusal left data or a cluster: %v", err)
+	}
+}
+
+func TestWholeSiteComesBackOnABlankHost(t *testing.T) {
+	t.Parallel()
+	identity, err := age.GenerateX25519Identity()
+	harness.Check(t, err)
+	old := harness.New(t)
+	bucket, pki := old.Path("backups"), filepath.Dir(old.File("host/pki/ca.key", "a private key"))
+	n := old.Add(1)[0]
+	old.Init(n, "-f", old.Spec(fmt.Sprintf("backup: {destination: %q, recipients: [%s], include: [%q]}", bucket, identity.Recipient(), pki)))
+	setKey(t, n, "key", "backed up")
+	n.Must("backup", "create")
+	n.PowerOff()
+	n.WipeAll()
+
+	c := harness.New(t)
+	key := c.File("key.txt", "\ufeff# created by age-keygen\r\n"+identity.String()+"\r\n")
+	other, err := age.GenerateX25519Identity()
+	harness.Check(t, err)
+	blank := c.NewNode()
+	// These need no agent.
+	mentions(t, blank.Must("backup", "list", bucket), "encrypted, 1 host files")
+	mentions(t, blank.Must("backup", "verify", bucket, "--identity", key), "is good")
+	blank.Must("backup", "export", bucket, "--identity", key, "--out", c.Path("plain.db"))
+	c.Run(c.Command(stock.Etcdutl(t), "snapshot", "status", c.Path("plain.db"))).OK()
+
+	blank.Start()
+	blank.Run("restore", bucket, "--yes").Fails(1, "--identity")
+	blank.Run("restore", bucket, "--yes", "--identity", c.File("other.txt", other.String())).Fails(1, "wrong identity")
+	blank.Must("restore", bucket, "--yes", "--identity", key, "--unpack-files", c.Path("root"))
+	if got, err := os.ReadFile(c.Path("root", pki, "ca.key")); string(got) != "a private key" {
+		t.Errorf("the host file holds %q, %v", got, err)
+	}
+	c.Serve(blank)
+	c.Grow(1)
+	if s := c.WaitVoters(c.Nodes()...); s.Epoch != 2 {
+		t.Errorf("the cluster does not follow the backup's epoch:\n%s", s)
+	}
+	holdsKey(t, "key", "backed up", c.Nodes()...)
 }

@@ -29,6 +29,8 @@ type Info struct {
 	Series cluster.Version
 	// Applied is the index of the last log entry that it holds.
 	Applied uint64
+	// Size is what counts towards etcd's quota, in bytes.
+	Size int64
 }
 
 // RunsOn returns an error if the database is too new for the given etcd.
@@ -78,7 +80,7 @@ func Check(path string, values bool) (Info, error) {
 }
 
 func describe(tx *bolt.Tx) Info {
-	info := Info{Revision: 1}
+	info := Info{Revision: 1, Size: tx.Size()}
 	if k, _ := tx.Bucket(schema.Key.Name()).Cursor().Last(); k != nil {
 		info.Revision = mvcc.BytesToRev(k).Main
 	}

@@ -165,11 +165,12 @@ func (s *shift) keepRecording(ctx context.Context) {
 			default:
 			}
 		}
-		if !errors.Is(err, errNoBase) {
-			s.note(err, continuousError, "ContinuousBackupInterrupted")
-		}
 		if time.Since(began) > 10*time.Second {
 			pause = 0
+		}
+		// One broken watch is a member restarting; the next attempt asks another.
+		if !errors.Is(err, errNoBase) && (pause > 0 || errors.Is(err, backup.ErrGap)) {
+			s.note(err, continuousError, "ContinuousBackupInterrupted")
 		}
 		pause = min(pause+100*time.Millisecond, 2*time.Second)
 	}
