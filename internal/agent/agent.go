@@ -68,19 +68,17 @@ func Run(ctx context.Context, config Config) error {
 	if err := cluster.CheckName(config.Name); err != nil {
 		return err
 	}
-	lock, err := store.Lock(config.Dir.AgentLock())
-	if errors.Is(err, store.ErrLocked) {
-		return fmt.Errorf("another agent is already running in %s", config.Dir)
-	} else if err != nil {
-		return fmt.Errorf("cannot use %s as the state directory: %w", config.Dir, err)
-	}
-	defer lock.Close()
-
 	a := &agent{Config: config}
+	hold := &tenancy{agent: a}
+	if err := hold.takeLock(); err != nil {
+		return err
+	}
+	defer hold.release()
+
 	slog.SetDefault(slog.New(slog.NewTextHandler(logWriter(config.Dir), &slog.HandlerOptions{Level: &a.level})))
 	a.life, a.fail = context.WithCancelCause(ctx)
 	a.group = new(errgroup.Group)
-	if err := a.start(); err != nil {
+	if err := a.start(hold); err != nil {
 		a.fail(err)
 	}
 	<-a.life.Done()
@@ -91,7 +89,7 @@ func Run(ctx context.Context, config Config) error {
 	return context.Cause(a.life)
 }
 
-func (a *agent) start() error {
+func (a *agent) start(hold *tenancy) error {
 	if err := epoch.Resume(a.Dir); err != nil {
 		return err
 	}
@@ -120,11 +118,11 @@ func (a *agent) start() error {
 		return errors.Join(err, nodes.Close())
 	}
 	a.run(func() error { return a.serveNodes(server, nodes) })
-	local, err := agentapi.Listen(a.Dir)
-	if err != nil {
-		return fmt.Errorf("cannot open the agent's socket: %w", err)
+	hold.server = server
+	if err := hold.openSocket(); err != nil {
+		return err
 	}
-	a.run(func() error { return server.ServeLocal(a.life, local) })
+	a.run(hold.guard)
 	slog.Info("agent started", "name", a.Name, "address", a.Address, "node", a.identity.ID, "inCluster", held.Record != nil)
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/runner"
 )
 
 // tokenAddresses is how many nodes a token names, to keep it short.
@@ -76,15 +77,29 @@ func (t *tenure) enrolment(ctx context.Context, receipt plan.Receipt) (agentapi.
 	return agentapi.Enrolment{Key: t.secrets.Key, CAKey: t.secrets.CAKey, Sealed: t.replica.Get().Sealed, Receipt: receipt}, nil
 }
 
+// awaitDeparture lets a node that has been removed find that out, and clean up.
+func (a *agent) awaitDeparture(ctx context.Context) {
+	t := a.current.Load()
+	if t == nil || t.consult() != nil || t.self(t.replica.Get().Record) != nil {
+		return
+	}
+	for wake := a.changed.wait(); a.current.Load() == t && sleep(ctx, wake, heartbeat); {
+		wake = a.changed.wait()
+	}
+}
+
 // join is the newcomer's side.
 func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 	token, err := pki.ParseToken(text)
 	if err != nil {
 		return plan.Receipt{}, err
 	}
+	a.awaitDeparture(ctx)
 	a.entering.Lock()
 	defer a.entering.Unlock()
-	if err := a.vacant(); err != nil {
+	// A keeper that has outlived its state directory holds the ports. It serves
+	// until the node is back in, and then makes way for the next keeper.
+	if err := a.vacant(); err != nil && (a.current.Load() != nil || !runner.Orphaned(a.Dir)) {
 		return plan.Receipt{}, err
 	}
 	network := agentapi.NewNetwork(pki.PinnedTLS(token.Pin))

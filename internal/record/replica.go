@@ -161,6 +161,16 @@ func (r *Replica) Flush() error {
 	return r.store(r.Get())
 }
 
+// Rewrite stores everything that the replica holds again, after its files have vanished.
+func (r *Replica) Rewrite() error {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	if err := errors.Join(store.Save(promiseFile(r.dir), r.promised), store.Save(r.dir.Secrets(), r.secrets)); err != nil {
+		return err
+	}
+	return store.WriteFile(r.dir.Record(), r.Get().Sealed, 0o600)
+}
+
 // Promise persists that no coordinator before the ballot's will be heeded, and
 // returns the position held.
 func (r *Replica) Promise(ballot agentapi.Ballot) (cluster.Position, error) {

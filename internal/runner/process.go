@@ -8,9 +8,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	etcdversion "go.etcd.io/etcd/api/v3/version"
 
 	"quorate.dev/quorate/api/v1alpha1"
@@ -102,8 +104,8 @@ func (p *Process) Ensure(ctx context.Context, _ cluster.Orders) error {
 	if err != nil || !isSelf(program) {
 		program = self
 	}
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, "keeper", "--dir", string(p.dir))
-	cmd.Args[0], cmd.Dir, cmd.Stdout, cmd.Stderr = "quorate", "/", log, log
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), program)
+	cmd.Args, cmd.Dir, cmd.Stdout, cmd.Stderr = keeperArgs(p.dir), "/", log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("cannot start the keeper: %w", err)
@@ -120,6 +122,18 @@ func (p *Process) Ensure(ctx context.Context, _ cluster.Orders) error {
 	said, _ := io.ReadAll(io.NewSectionReader(log, begin, 4096))
 	line, _, _ := bytes.Cut(said, []byte("\n"))
 	return fmt.Errorf("the keeper ended at once (%s): %s", cmd.ProcessState, line)
+}
+
+func keeperArgs(dir store.Dir) []string { return []string{"quorate", "keeper", "--dir", string(dir)} }
+
+// Orphaned reports whether a keeper still runs for a state directory that has
+// been emptied since it started.
+func Orphaned(dir store.Dir) bool {
+	all, _ := procfs.AllProcs() // Without /proc, none is known.
+	return !store.Locked(dir.KeeperLock()) && slices.ContainsFunc(all, func(p procfs.Proc) bool {
+		args, _ := p.CmdLine() // It may have ended since.
+		return slices.Equal(args, keeperArgs(dir))
+	})
 }
 
 // Stop implements Runner.

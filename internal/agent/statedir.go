@@ -1,0 +1,119 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/store"
+)
+
+// tenancy is the agent's hold on its state directory: the lock and the socket.
+type tenancy struct {
+	*agent
+	lock   *os.File
+	server *agentapi.Server
+	// closeSocket ends the calls on the latest socket.
+	closeSocket context.CancelFunc
+}
+
+func (h *tenancy) takeLock() error {
+	lock, err := store.Lock(h.Dir.AgentLock())
+	if errors.Is(err, store.ErrLocked) {
+		return fmt.Errorf("another agent is already running in %s", h.Dir)
+	} else if err != nil {
+		return fmt.Errorf("cannot use %s as the state directory: %w", h.Dir, err)
+	}
+	h.release()
+	h.lock = lock
+	return nil
+}
+
+func (h *tenancy) release() {
+	if h.lock != nil {
+		_ = h.lock.Close()
+	}
+}
+
+func (h *tenancy) openSocket() error {
+	l, err := agentapi.Listen(h.Dir)
+	if err != nil {
+		return fmt.Errorf("cannot open the agent's socket: %w", err)
+	}
+	if h.closeSocket != nil {
+		h.closeSocket()
+	}
+	ctx, cancel := context.WithCancel(h.life)
+	h.closeSocket = cancel
+	h.run(func() error { return h.server.ServeLocal(ctx, l) })
+	return nil
+}
+
+// guard notices files that vanish under the agent. Otherwise the node would look
+// healthy, answer no command, and not survive the agent's next restart.
+func (h *tenancy) guard() error {
+	for sleep(h.life, nil, heartbeat) {
+		// A node that enters or leaves a cluster adds and removes files itself.
+		if !h.entering.TryLock() {
+			continue
+		}
+		err := h.check()
+		if h.entering.Unlock(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *tenancy) check() error {
+	t, lockLost := h.current.Load(), h.lockLost()
+	if lockLost && t == nil {
+		return fmt.Errorf("%s was removed under the agent; start the agent again", h.Dir)
+	}
+	if lockLost {
+		if store.Locked(h.Dir.AgentLock()) {
+			return fmt.Errorf("another agent has taken over %s", h.Dir)
+		}
+		if err := h.takeLock(); err != nil {
+			slog.Warn("cannot lock the state directory again", "error", err)
+			return nil
+		}
+	}
+	var restored bool
+	restore := func(path string, write func() error) {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+			return
+		}
+		if err := write(); err != nil {
+			slog.Warn("cannot put back a file that vanished", "file", path, "error", err)
+		} else {
+			restored = true
+		}
+	}
+	// The record goes last: a directory that has it must have the rest.
+	restore(h.Dir.Node(), func() error { return store.Save(h.Dir.Node(), h.identity) })
+	if t != nil {
+		restore(h.Dir.Secrets(), t.replica.Rewrite)
+		restore(h.Dir.Record(), t.replica.Rewrite)
+	}
+	restore(h.Dir.Socket(), h.openSocket)
+	if restored {
+		h.note(cluster.Event{Kind: "StateRestored", Node: h.Name, Message: "put back files that had vanished from " + string(h.Dir), Warning: true})
+		h.changed.notify()
+	}
+	return nil
+}
+
+func (h *tenancy) lockLost() bool {
+	now, err := os.Stat(h.Dir.AgentLock())
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	held, err := h.lock.Stat()
+	return err == nil && !os.SameFile(held, now)
+}
