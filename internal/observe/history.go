@@ -19,6 +19,8 @@ type history struct {
 	member      cluster.MemberID
 	adriftSince time.Time
 	marks       marks
+	// occupied is set while the node says that its member starts or is at a task.
+	occupied bool
 }
 
 func (h *history) heard(report *cluster.Report) {
@@ -26,6 +28,13 @@ func (h *history) heard(report *cluster.Report) {
 	if k := report.Keeper; k != nil && k.EtcdPID != 0 && !k.Address.IsZero() {
 		h.listensAt = k.Address
 	}
+	// The news that a member is ready can overtake its first answer. The time that
+	// it took must not then count as an outage, or it is replaced as it comes up.
+	k, busy := report.Keeper, report.Task.Step != 0 && !report.Task.Done
+	if h.occupied && !busy && k != nil && k.State == cluster.KeeperRunning {
+		h.etcd = &trail{}
+	}
+	h.occupied = busy || k != nil && k.State == cluster.KeeperStarting
 }
 
 // agentAddress tries a hint once, when the agent is silent, and stays with it

@@ -157,6 +157,7 @@ func (o *Observer) conclude(r *round, self cluster.Report) *cluster.Observation 
 		s, h := r.sightings[n.ID], o.history(n.ID)
 		if n.ID == self.Node {
 			s.Agent = &self
+			h.heard(&self)
 		}
 		if s.Agent == nil {
 			s.AgentSilence = h.agent.silenceAt(obs.At)
