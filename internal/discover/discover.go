@@ -76,13 +76,17 @@ func InitialCluster(ctx context.Context, t Target, patience time.Duration, say f
 }
 
 func (t Target) judge(ctx context.Context, pool *etcd.Pool) gate.Verdict {
-	if err := t.vacant(); err != nil {
+	peers, err := t.peers(ctx, pool)
+	if err != nil {
 		return waitf("%v", err)
 	}
 	in := gate.Input{Orders: cluster.Orders{Name: t.Name, Address: t.Address}, Data: datadir.Inspect(t.DataDir)}
-	list, silence := t.ask(ctx, pool, in.Data.Cluster)
+	list, silence := ask(ctx, pool, peers, in.Data.Cluster)
 	in.List, in.Orders.Cluster, in.Orders.Member = list, in.Data.Cluster, in.Data.Member
 	if list == nil {
+		if in.Data.Kind == cluster.InaccessibleData {
+			return waitf("cannot look at the data directory: %s", in.Data.Problem)
+		}
 		if !in.OwnLog() {
 			return waitf("%s holds no log to start from, and %v", t.DataDir, silence)
 		}
@@ -111,34 +115,42 @@ func (t Target) memberIn(list *cluster.MemberList, data cluster.Data) cluster.Me
 	return 0
 }
 
-// vacant returns an error while the previous etcd holds the data or a port.
-func (t Target) vacant() error {
+// peers returns the endpoints to ask, or an error while the previous etcd holds
+// the data or a port.
+func (t Target) peers(ctx context.Context, pool *etcd.Pool) ([]cluster.Address, error) {
 	if datadir.InUse(t.DataDir) {
-		return fmt.Errorf("another etcd is using %s", t.DataDir)
+		return nil, fmt.Errorf("another etcd is using %s", t.DataDir)
 	}
-	ports := []string{t.Address.Peer()}
-	if slices.Contains(t.Endpoints, t.Address) {
-		ports = append(ports, t.Address.String())
+	// The address that etcd advertises need not be one of this machine's.
+	if err := keeper.PortFree(t.Address.Peer()); errors.Is(err, syscall.EADDRINUSE) {
+		return nil, err
 	}
-	for _, port := range ports {
-		// The address that etcd advertises need not be one of this machine's.
-		if err := keeper.PortFree(port); errors.Is(err, syscall.EADDRINUSE) {
-			return err
-		}
+	if !slices.Contains(t.Endpoints, t.Address) {
+		return t.Endpoints, nil
 	}
-	return nil
+	taken := keeper.PortFree(t.Address.String())
+	if !errors.Is(taken, syscall.EADDRINUSE) {
+		return slices.DeleteFunc(slices.Clone(t.Endpoints), func(a cluster.Address) bool { return a == t.Address }), nil
+	}
+	// The port below the peer port is the target's only by custom. The previous
+	// etcd has gone, so a member that answers there is another one.
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	if _, err := pool.At(t.Address).Status(ctx); err != nil {
+		return nil, taken
+	}
+	return t.Endpoints, nil
 }
 
 // ask returns a linearizable member list, or why there is none. Should the
 // endpoints be of several clusters, that of the data on disk is preferred.
-func (t Target) ask(ctx context.Context, pool *etcd.Pool, prefer cluster.ID) (list *cluster.MemberList, silence error) {
+func ask(ctx context.Context, pool *etcd.Pool, peers []cluster.Address, prefer cluster.ID) (list *cluster.MemberList, silence error) {
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
 	type answer struct {
 		list *cluster.MemberList
 		err  error
 	}
-	peers := slices.DeleteFunc(slices.Clone(t.Endpoints), func(a cluster.Address) bool { return a == t.Address })
 	answers := make(chan answer, len(peers))
 	for _, peer := range peers {
 		go func() {

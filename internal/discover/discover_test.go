@@ -161,6 +161,21 @@ func TestWipedRemovedAndCutOffMembers(t *testing.T) {
 	refusal(t, s, "no quorum answers", c, a, b)
 }
 
+// Members on one host may have any ports, such as all client ports in a row.
+func TestPortBelowThePeerPortIsAnotherMembers(t *testing.T) {
+	t.Parallel()
+	s := solo.New(t, stock.V37)
+	first, second := s.Member("first"), s.Member("second")
+	elsewhere := second.Address.PeerURL()
+	s.Found([]*solo.Member{first}, "--listen-peer-urls="+elsewhere, "--initial-advertise-peer-urls="+elsewhere, "--initial-cluster=first="+elsewhere)
+	second.Address = first.Address
+	add(t, first, second)
+
+	if initial := ask(s, second, first).Wait().OK(); !strings.Contains(initial, "second="+second.Address.PeerURL()) {
+		t.Fatalf("the initial cluster is %s", initial)
+	}
+}
+
 func TestBadInput(t *testing.T) {
 	t.Parallel()
 	s := solo.New(t, stock.V37)
