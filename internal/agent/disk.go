@@ -42,6 +42,9 @@ func StatusFromDisk(dir store.Dir) (v1alpha1.Status, error) {
 		return plan.Unplaced(obs, "NoCluster", next), err
 	}
 	status := plan.Unobserved(rec, obs.At, "the agent is not running, so this is only what its disk says; "+next)
+	if store.Locked(dir.AgentLock()) {
+		status.Next = "the agent runs but does not answer, so this is only what its disk says; ask another node, or restart the agent"
+	}
 	id, err := store.Load[identity](dir.Node())
 	k, kerr := keeper.ReadStatus(dir)
 	if id == nil || rec.Node(id.ID) == nil {

@@ -97,7 +97,7 @@ func (v *view) resting(n *cluster.Node) time.Duration {
 		return 0
 	}
 	pause := min(5*time.Second<<min(n.Setback.Times-1, 6), 5*time.Minute)
-	return max(0, pause-v.since(n.Setback.At))
+	return max(0, pause-v.since(n.Setback.At).Abs())
 }
 
 // depart takes a node out of the record.

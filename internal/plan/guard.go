@@ -38,6 +38,8 @@ func (v *view) noQuorum() *Decision {
 	switch {
 	case !lost && v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter:
 		return wait("waiting for etcd to elect a leader")
+	case !lost && len(v.voters()) == 1:
+		return stuck("no quorum: %s cannot lead alone, most likely because another tool added a voter; start that member, or run `quorate recover`", names(v.voters()))
 	case !lost:
 		return stuck("no quorum: the voters answer but have no leader; check the network between their peer ports")
 	case !slices.ContainsFunc(down, v.unhealthy):

@@ -30,6 +30,12 @@ func (v *view) health(n *cluster.Node) (v1alpha1.Health, string) {
 		return v1alpha1.Unknown, "its agent does not answer: " + cmp.Or(s.AgentSilence.Cause, "not asked yet")
 	case n.Member == 0:
 		return v1alpha1.Healthy, ""
+	case k != nil && k.State == cluster.KeeperRefused && v.quorum():
+		// The keeper's advice is for a lost quorum, and would lose data here.
+		if s.Agent.Time.Sub(k.Since).Abs() < unhealthyAfter {
+			return v1alpha1.Starting, "asking the other members"
+		}
+		return v1alpha1.Unhealthy, "it has no data to start from, and cannot reach the other members; check the network to their client ports"
 	case k != nil && (k.Lost || k.State == cluster.KeeperRefused):
 		return v1alpha1.Unhealthy, k.Reason
 	case v.etcd(n) == nil:

@@ -86,3 +86,10 @@ func TestRemovedNodeJoinsAgainAtOnce(t *testing.T) {
 	n.Must("join", token)
 	c.WaitVoters(leader, n)
 }
+
+func TestStatusTellsAFrozenAgentFromAnAbsentOne(t *testing.T) {
+	t.Parallel()
+	n := harness.Start(t, 1, "").Node("n1")
+	n.Freeze(harness.Agent)
+	mentions(t, n.Run("status").Fails(1, "did not answer").Stdout, "runs but does not answer")
+}
