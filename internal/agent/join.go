@@ -10,6 +10,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/runner"
@@ -88,6 +89,20 @@ func (a *agent) awaitDeparture(ctx context.Context) {
 	}
 }
 
+// mayJoin is vacant for a node whose old data, if it has any, would be archived.
+func (a *agent) mayJoin() error {
+	err := a.vacant()
+	switch dataDir := a.site.Load().dataDir; {
+	case err != nil && a.current.Load() == nil && runner.Orphaned(a.Dir):
+		// A keeper that has outlived its state directory holds the ports. It serves
+		// until the node is back in, and then makes way for the next keeper.
+		return nil
+	case err == nil && datadir.InUse(dataDir):
+		return fmt.Errorf("another etcd is using %s; give the agent a --data-dir of its own", dataDir)
+	}
+	return err
+}
+
 // join is the newcomer's side.
 func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 	token, err := pki.ParseToken(text)
@@ -97,9 +112,7 @@ func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 	a.awaitDeparture(ctx)
 	a.entering.Lock()
 	defer a.entering.Unlock()
-	// A keeper that has outlived its state directory holds the ports. It serves
-	// until the node is back in, and then makes way for the next keeper.
-	if err := a.vacant(); err != nil && (a.current.Load() != nil || !runner.Orphaned(a.Dir)) {
+	if err := a.mayJoin(); err != nil {
 		return plan.Receipt{}, err
 	}
 	network := agentapi.NewNetwork(pki.PinnedTLS(token.Pin))

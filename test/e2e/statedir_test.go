@@ -93,3 +93,13 @@ func TestStatusTellsAFrozenAgentFromAnAbsentOne(t *testing.T) {
 	n.Freeze(harness.Agent)
 	mentions(t, n.Run("status").Fails(1, "did not answer").Stdout, "runs but does not answer")
 }
+
+// Otherwise the joiner would archive that member's data when it next restarts.
+func TestJoinRefusesAnotherMembersDataDirectory(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, "")
+	n := c.NewNode()
+	n.DataDir = c.Node("n1").DataDir
+	n.Start()
+	refused(t, n.Run("join", c.Token()), "another etcd is using", n.DataDir)
+}
