@@ -26,7 +26,7 @@ type Supervisor struct {
 
 // unstoppable are the supervisors that quorate cannot tell to let go, by the
 // start of their program's name.
-var unstoppable = []string{"runsv", "s6-supervise", "supervise", "containerd-shim", "conmon", "docker-", "tini", "dumb-init"}
+var unstoppable = []string{"runsv", "s6-supervise", "supervise", "supervisord", "containerd-shim", "conmon", "docker-", "tini", "dumb-init"}
 
 var (
 	shells   = []string{"sh", "ash", "bash", "dash", "ksh", "zsh"}
