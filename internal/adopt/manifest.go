@@ -104,7 +104,7 @@ func (s manifestSource) stop(ctx context.Context, o *original, orders cluster.Or
 	}
 	// The kubelet would let etcd drain for 7 s. Stopping it before the kubelet has
 	// read the new manifest would only have the old pod restarted.
-	for end := time.Now().Add(s.Pod.Patience); o.Process.Alive() && slices.Contains(foreign.Listening(ctx, s.Address.String()), o.Process); {
+	for end := time.Now().Add(s.Pod.Patience); o.Process.Alive() && keeper.PortFree(s.Address.String()) != nil; {
 		if time.Now().After(end) {
 			return errors.New("the kubelet did not stop etcd's pod: see that it runs")
 		}
