@@ -182,6 +182,16 @@ func (v *view) awaitLearner(n *cluster.Node) *Decision {
 	return d
 }
 
+// nudging adds the nudge that a learner needs to whatever else is waited for.
+func (v *view) nudging(d *Decision) *Decision {
+	for _, n := range filter(v.ownLearners(), not(v.following)) {
+		if nudge := v.awaitLearner(n); d.Record == nil && d.Action == nil && nudge.Action != nil {
+			d.By, d.Action = nudge.By, nudge.Action
+		}
+	}
+	return d
+}
+
 func (v *view) promoteLearner() *Decision {
 	var waiting *Decision
 	for _, n := range filter(v.learners(), v.promotable) {

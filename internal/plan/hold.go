@@ -19,7 +19,7 @@ func (v *view) beginHold() *Decision {
 
 func (v *view) carryOnHold(n *cluster.Node) *Decision {
 	if d := v.stepAside(n); d != nil && d.acts() {
-		return d
+		return d.yielding(false)
 	}
 	return wait("%s is held for maintenance, and no other step or repair begins until `quorate maintenance end %[1]s`", n.Name)
 }

@@ -119,7 +119,7 @@ func (v *view) next() *Decision {
 		return d
 	}
 	if v.rec.Step == nil {
-		return v.choose()
+		return v.nudging(v.choose())
 	}
 	d := v.carryOn()
 	if d.yields {
@@ -127,7 +127,7 @@ func (v *view) next() *Decision {
 			return other
 		}
 	}
-	return d
+	return v.nudging(d)
 }
 
 func first(v *view, rules ...rule) *Decision {
@@ -140,7 +140,7 @@ func first(v *view, rules ...rule) *Decision {
 }
 
 // choose returns the first rule's decision that does something, or else the
-// first reason to wait. A wait that nudges comes first, or it might never end.
+// first reason to wait.
 func (v *view) choose() *Decision {
 	if d := v.regrow(); d != nil {
 		return d
@@ -156,7 +156,7 @@ func (v *view) choose() *Decision {
 			waiting = v.noMajorityHash()
 		case d.acts():
 			return d
-		case waiting == nil || d.Due && !waiting.Due || d.Action != nil && waiting.Action == nil:
+		case waiting == nil || d.Due && !waiting.Due:
 			waiting = d
 		}
 	}

@@ -50,7 +50,11 @@ func (v *view) blockedRemoval(n *cluster.Node) *Decision {
 }
 
 func (v *view) resumeRemoval() *Decision {
-	return firstToAct(v.nodes(doomed), func(n *cluster.Node) *Decision { return v.remove(v.edit(), n, n.Doomed) })
+	// A removal that lends the slot must not take it straight back.
+	waiting := v.nodes(func(n *cluster.Node) bool {
+		return doomed(n) && (v.rec.Step == nil || v.rec.Step.Kind != cluster.StepRemove || v.rec.Step.Node != n.ID)
+	})
+	return firstToAct(waiting, func(n *cluster.Node) *Decision { return v.remove(v.edit(), n, n.Doomed) })
 }
 
 // firstToAct returns the first node's decision that does something, or else the

@@ -118,7 +118,7 @@ func (v *view) quota(n *cluster.Node) int64 {
 // one member left over its quota would raise the alarm again.
 func (v *view) cureNoSpace() *Decision {
 	alarms := v.alarms(cluster.NoSpace)
-	if len(alarms) == 0 {
+	if len(alarms) == 0 || len(v.alarms(cluster.Corrupt)) > 0 { // etcd compacts nothing under CORRUPT.
 		return nil
 	}
 	answering := filter(v.members(), func(n *cluster.Node) bool { return v.etcd(n) != nil })
