@@ -35,7 +35,12 @@ func (w *World) act(n *node, r *round, d plan.Decision) {
 		// Nothing can keep an agent from pausing after its last check.
 		if w.fresh(n, r) {
 			w.judgeIntent(n, r, d.Action)
-			w.step(n, func() { w.call(n, r, d) })
+			call := func() { w.call(n, r, d) }
+			if _, changes := stepFor[d.Action.Kind]; changes && w.chance(3*w.odds.pause) {
+				w.pause(n, w.now+w.span(5*time.Second, time.Minute), call)
+			} else {
+				w.step(n, call)
+			}
 		}
 	}
 }

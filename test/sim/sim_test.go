@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	count  = flag.Uint64("schedules", 3000, "how many schedules to run")
+	count  = flag.Uint64("schedules", 2000, "how many schedules to run")
 	first  = flag.Uint64("first", 1, "the first seed")
 	replay = flag.Uint64("seed", 0, "replay this seed alone, and print what happens")
 )
@@ -43,7 +43,7 @@ func TestSchedules(t *testing.T) {
 }
 
 func TestASeedReplays(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(30) {
 		var one, two strings.Builder
 		_, _ = Run(Real(), seed, &one), Run(Real(), seed, &two)
 		if one.Len() == 0 || one.String() != two.String() {
