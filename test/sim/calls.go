@@ -12,8 +12,7 @@ import (
 	"quorate.dev/quorate/internal/plan"
 )
 
-// The calls in this file refuse what etcd refuses, with etcd's errors, and no
-// more. TestModelConforms holds them to that.
+// The calls in this file refuse what etcd refuses, with etcd's errors.
 
 // healthInterval is how long etcd wants its peers connected before a change.
 const healthInterval = 5 * time.Second

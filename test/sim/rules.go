@@ -179,7 +179,7 @@ func (w *World) keepsQuorum(r *raft, without *node, harms int) bool {
 		n := w.runner(r, m.ID)
 		switch {
 		case m.Learner || n != nil && n == without:
-		case n != nil && w.awake(n, r) && n.etcd.ready && w.now >= n.etcd.busyUntil && (r.leader == nil || r.leader.etcd == nil || w.linked(n, r.leader)):
+		case n != nil && w.awake(n, r) && n.etcd.ready && w.now >= n.etcd.busyUntil && (r.leader == nil || r.leader.etcd == nil || r.leader.harmed > harms || w.linked(n, r.leader)):
 			up++
 		case w.harmedSince(m, harms):
 			up++

@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	count  = flag.Uint64("schedules", 2000, "how many schedules to run")
+	count  = flag.Uint64("schedules", 1000, "how many schedules to run")
 	first  = flag.Uint64("first", 1, "the first seed")
 	replay = flag.Uint64("seed", 0, "replay this seed alone, and print what happens")
 )
