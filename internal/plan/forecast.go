@@ -18,7 +18,11 @@ func Forecast(rec *cluster.Record, obs *cluster.Observation) []string {
 	for range forecastLimit {
 		w.adopt(rec)
 		d := Next(rec, &w.Observation)
-		if d.begins(rec) || d.Action != nil && slices.Contains([]ActionKind{MoveLeader, Disarm, CancelDowngrade}, d.Action.Kind) {
+		switch {
+		case d.Action != nil && d.Action.Kind == MoveLeader:
+			// It comes after its step is recorded, but before that has any effect.
+			steps = slices.Insert(steps, max(len(steps)-1, 0), d.Says)
+		case d.begins(rec) || d.Action != nil && (d.Action.Kind == Disarm || d.Action.Kind == CancelDowngrade):
 			steps = append(steps, d.Says)
 		}
 		if !d.acts() || d.Action != nil && !w.take(rec, d.Action) {
