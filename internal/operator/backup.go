@@ -36,6 +36,13 @@ func mountBackups(pod, old *corev1.Pod, record *cluster.Record) {
 			}
 		}
 	}
+	// A path whose directory cannot be mounted may be a file, and the kubelet
+	// would never start a pod that calls it a directory.
+	for _, v := range pod.Spec.Volumes {
+		if strings.HasPrefix(v.Name, backupVolume) && within(programDir, path.Dir(v.HostPath.Path)) {
+			v.HostPath.Type = nil
+		}
+	}
 }
 
 func mountPaths(pod *corev1.PodSpec, b v1alpha1.Backup) {

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -162,11 +163,10 @@ func (o *operator) agentPod(h host) (*corev1.Pod, error) {
 	kubeadm.Mount(&pod.Spec, "state", string(o.Dir), false)
 	kubeadm.Mount(&pod.Spec, "kubernetes", string(o.Kubeadm), false)
 	kubeadm.Mount(&pod.Spec, "etcd-data", h.dataDir(), false)
+	// Moving the API server's manifest away, as people do to stop it, must not restart the agent.
+	source := cmp.Or(h.apiServer, h.agent, new(corev1.Pod))
 	for _, name := range trustStores {
-		if h.apiServer == nil {
-			break
-		}
-		if dir, ok := kubeadm.Volume(h.apiServer, name); ok {
+		if dir, ok := kubeadm.Volume(source, name); ok {
 			kubeadm.Mount(&pod.Spec, name, dir, true)
 		}
 	}

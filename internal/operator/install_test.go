@@ -73,9 +73,29 @@ func TestTheAgentSeesWhatBackupsNeed(t *testing.T) {
 		t.Error(diff)
 	}
 
+	if file := pod.Spec.Volumes[len(pod.Spec.Volumes)-1].HostPath; file.Type != nil {
+		t.Errorf("%s may be a file, and is mounted as %s", file.Path, *file.Type)
+	}
+
 	again := agentPodOf(t, h)
 	mountBackups(again, pod, nil)
 	if diff := cmp.Diff(pod, again); diff != "" {
 		t.Errorf("the pod changed while its agent was silent: %s", diff)
+	}
+}
+
+func TestTheAgentStaysWhenTheAPIServerIsMovedAway(t *testing.T) {
+	h := kubeadmHost(t)
+	var err error
+	if h.apiServer, err = kubeadm.ReadPod("../kubeadm/testdata/kube-apiserver.yaml"); err != nil {
+		t.Fatal(err)
+	}
+	h.agent = agentPodOf(t, h)
+	if _, found := kubeadm.Volume(h.agent, "ca-certs"); !found {
+		t.Fatal("the agent does not see the host's CAs")
+	}
+	h.apiServer = nil
+	if diff := cmp.Diff(h.agent, agentPodOf(t, h)); diff != "" {
+		t.Error(diff)
 	}
 }
