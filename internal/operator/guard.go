@@ -53,8 +53,9 @@ func guardingOf(s *snapshot) guarding {
 		return guarding{}
 	}
 	g.minAvailable = voters - 1
-	// A restart is over before a probe notices it.
-	if busy {
+	// A restart is over before a probe notices it. And a lost node may have run the
+	// controller that counts the guards: only a changed budget voids its last count.
+	if busy || len(g.nodes) < voters {
 		g.minAvailable = voters
 	}
 	return g

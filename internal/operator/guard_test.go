@@ -29,8 +29,8 @@ func TestGuarding(t *testing.T) {
 		"a learner has no guard":  {4, func(s *snapshot) { s.record.Nodes[3].Learner = true }, "2 of [n1 n2 n3]"},
 		"none during a step":      {3, func(s *snapshot) { s.record.Step = &cluster.Step{Kind: cluster.StepRestart} }, "3 of [n1 n2 n3]"},
 		"none while one starts":   {3, func(s *snapshot) { s.status.Members[0].Health = v1alpha1.Starting }, "3 of [n1 n2 n3]"},
-		"only the broken one may": {3, func(s *snapshot) { s.status.Members[0].Health = v1alpha1.Unhealthy }, "2 of [n2 n3]"},
-		"only the held one may":   {3, func(s *snapshot) { s.record.Step = &cluster.Step{Kind: cluster.StepHold, Node: "n2"} }, "2 of [n1 n3]"},
+		"only the broken one may": {3, func(s *snapshot) { s.status.Members[0].Health = v1alpha1.Unhealthy }, "3 of [n2 n3]"},
+		"only the held one may":   {3, func(s *snapshot) { s.record.Step = &cluster.Step{Kind: cluster.StepHold, Node: "n2"} }, "3 of [n1 n3]"},
 		"observing holds up nothing": {2, func(s *snapshot) {
 			s.record.Nodes[0].Unmanaged, s.record.Nodes[1].Unmanaged = true, true
 		}, "0 of []"},
