@@ -82,3 +82,16 @@ func TestHostPath(t *testing.T) {
 		}
 	}
 }
+
+func TestMountGivesEachVolumeItsOwnName(t *testing.T) {
+	pod, err := ReadPod("testdata/etcd.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	Mount(&pod.Spec, "etcd-data", "/mnt/fast", false)
+	for _, dir := range []string{"/mnt/fast", DefaultDataDir} {
+		if got, _ := HostPath(pod, dir); got != dir {
+			t.Errorf("%s leads to %q on the host", dir, got)
+		}
+	}
+}
