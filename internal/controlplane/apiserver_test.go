@@ -62,3 +62,24 @@ func TestOnlyLocal(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAgentThatHasJustStartedReportsItsAPIServer(t *testing.T) {
+	kube := kubeadm.Dir(t.TempDir())
+	pod, err := kubeadm.ReadPod("../kubeadm/testdata/kube-apiserver.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod.Annotations[kubeadm.APIServerEndpoint] = "127.0.0.1:0"
+	if _, err := kubeadm.WritePod(kube.Manifest(kubeadm.APIServer), pod); err != nil {
+		t.Fatal(err)
+	}
+	record := &cluster.Record{Nodes: []cluster.Node{{Member: 1, Address: at("10.0.0.1")}}}
+	record.Spec.Kubernetes.EtcdServers = v1alpha1.AllVoters
+	n := New(store.Dir(t.TempDir()), kube, at("10.0.0.1"))
+	if err := n.Follow(record); err != nil {
+		t.Fatal(err)
+	}
+	if got := n.Report(); got == nil || got.Stale == "" || !got.Local {
+		t.Errorf("it reports %+v", got)
+	}
+}

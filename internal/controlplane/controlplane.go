@@ -4,6 +4,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -45,6 +46,8 @@ type Node struct {
 	kube    kubeadm.Dir
 	address cluster.Address
 
+	firstLook sync.Once
+
 	mu     sync.Mutex
 	record *cluster.Record
 	memo   *memo
@@ -63,7 +66,28 @@ func (n *Node) memoPath() string { return n.dir.Path("controlplane.json") }
 
 // Follow takes in a record whose certificates are on disk. From its return on,
 // Report says whether the API server has yet to read them.
-func (n *Node) Follow(record *cluster.Record) (err error) {
+func (n *Node) Follow(record *cluster.Record) error {
+	if err := n.follow(record); err != nil {
+		return err
+	}
+	// Until Run's first pass the node would seem to have no API server to wait for.
+	n.firstLook.Do(func() {
+		pod, err := kubeadm.ReadPod(n.kube.Manifest(kubeadm.APIServer))
+		if err != nil {
+			return // Run reports it.
+		}
+		n.mu.Lock()
+		original := n.memo.Servers
+		n.mu.Unlock()
+		state := n.look(context.Background(), pod, record, original)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.state = cmp.Or(n.state, state)
+	})
+	return nil
+}
+
+func (n *Node) follow(record *cluster.Record) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.memo == nil {
