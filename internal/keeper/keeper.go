@@ -115,7 +115,7 @@ func (k *keeper) loop(ctx context.Context) error {
 		if k.etcd != nil {
 			exited, pulses = k.etcd.exited, k.etcd.vitals
 			if !k.etcd.served {
-				serving, stalled = k.etcd.serving, k.etcd.stall
+				serving, stalled = k.etcd.ready, k.etcd.stall
 			}
 		}
 		select {

@@ -143,6 +143,7 @@ func TestUndoesABadChange(t *testing.T) {
 		cause    string
 	}{
 		{n.script(2, "exec sleep 600", good), 2 * time.Second, "no progress"},
+		{program(t, 8, stock.V37, map[string]string{"tls-max-version": "TLS1.2", "cipher-suites": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"}), 3 * time.Second, "cannot call it"},
 		{missing, time.Hour, "no such file"},
 		{program(t, 4, stock.V37, map[string]string{"listen-metrics-urls": "http://" + n.Address.Probes()}), time.Second, "already in use"},
 		{program(t, 5, stock.V37, map[string]string{"no-such-flag": "1"}), time.Hour, "not defined: -no-such-flag"},

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -38,7 +39,11 @@ type life struct {
 	// stall is closed if it would serve sooner for being started again.
 	stall chan struct{}
 
+	// ready is closed when it serves, and served is set once that has been heard.
+	ready  <-chan struct{}
 	served bool
+	// refusal is why it did not answer when it said that it served.
+	refusal atomic.Pointer[error]
 	// age is how long it has served, stalled how long it has made no progress,
 	// and silent how long it has not answered either.
 	age, stalled, silent time.Duration
@@ -130,7 +135,7 @@ func (k *keeper) onPulse(v vitals) {
 	switch patience := k.orders.Patience; {
 	case !l.served && patience > 0 && l.stalled >= patience && k.memory.onTrial(k.orders, l.change):
 		k.restart()
-		k.revert(l.change, fmt.Sprintf("etcd did not serve, and made no progress for %s", patience))
+		k.revert(l.change, l.failure(patience))
 	case l.silent >= k.HangAfter:
 		k.stop()
 		k.died(l.change, etcdlog.Death{Cause: fmt.Sprintf("it neither answered nor worked for %s, and was stopped", k.HangAfter)}, true)

@@ -128,13 +128,18 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 		return
 	}
 	k.etcd = &life{
-		process: p, change: ordered, dataDir: o.DataDir, found: o.Found, data: data,
+		process: p, ready: p.serving, change: ordered, dataDir: o.DataDir, found: o.Found, data: data,
 		health: healthURL(listeners, o.Address), vitals: make(chan vitals), stall: make(chan struct{}),
 	}
 	if o.Member != 0 {
 		k.etcd.data.Cluster, k.etcd.data.Member = o.Cluster, o.Member
 	}
 	go monitor(p, k.etcd.health, k.etcd.vitals)
+	if k.memory.onTrial(o, ordered) {
+		confirmed := make(chan struct{})
+		k.etcd.ready = confirmed
+		go k.etcd.confirm(o, confirmed)
+	}
 	if !k.history.hastened {
 		go awaitStall(p, k.output.file, k.output.run, k.etcd.stall)
 	}

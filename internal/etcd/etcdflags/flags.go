@@ -37,6 +37,10 @@ var fields = map[string]string{
 	"election-timeout":    "electionTimeout",
 }
 
+// floors holds the least values with which quorate can still write its record, and
+// so undo them.
+var floors = map[string]uint64{"max-request-bytes": 1 << 20, "max-txn-ops": 1}
+
 var flagName = regexp.MustCompile(`^[a-z0-9][-a-z0-9]*$`)
 
 // Owned reports whether extraArgs may not set the flag.
@@ -64,7 +68,7 @@ func For(config v1alpha1.EtcdConfig, v cluster.Version) ([]string, error) {
 	}
 	s := speller{legacy: v.Minor == 5, flags: map[string]string{}, gates: map[string]string{}}
 	for _, name := range slices.Sorted(maps.Keys(config.ExtraArgs)) {
-		if err := checkName(name); err != nil {
+		if err := check(name, config.ExtraArgs[name]); err != nil {
 			return nil, err
 		}
 		if err := s.add(name, config.ExtraArgs[name]); err != nil {
@@ -89,7 +93,8 @@ func For(config v1alpha1.EtcdConfig, v cluster.Version) ([]string, error) {
 	return pairs("--", s.flags), nil
 }
 
-func checkName(name string) error {
+func check(name, value string) error {
+	number, err := strconv.ParseUint(value, 0, 64)
 	switch {
 	case !flagName.MatchString(name):
 		return fmt.Errorf("extraArgs: %q is not a flag's name; write it in lower case, without leading dashes", name)
@@ -97,6 +102,8 @@ func checkName(name string) error {
 		return fmt.Errorf("extraArgs: set spec.etcd.%s instead of %s", Field(name), name)
 	case Owned(name):
 		return fmt.Errorf("extraArgs: the flag %s belongs to quorate", name)
+	case err == nil && number < floors[name]:
+		return fmt.Errorf("extraArgs: %s must be at least %d, or quorate could not write its own record", name, floors[name])
 	}
 	return nil
 }

@@ -54,6 +54,7 @@ func TestRefusals(t *testing.T) {
 		{7, args{"discovery-srv": "example.org"}, "belongs to quorate"},
 		{7, args{"-data-dir": "/x"}, "not a flag's name"},
 		{7, args{"data-dir=/x": ""}, "not a flag's name"},
+		{7, args{"max-request-bytes": "1024"}, "at least 1048576"},
 		{7, args{"quota-backend-bytes": "1"}, "spec.etcd.quota"},
 		{7, args{"memory-mlock": "true", "experimental-memory-mlock": "false"}, "set twice"},
 		{7, args{"feature-gates": "LeaseCheckpoint"}, "true or false"},
