@@ -213,3 +213,16 @@ func TestCAThatNearsItsEndIsRotatedUnasked(t *testing.T) {
 	}
 	w.Verify()
 }
+
+func TestSpareThatSleptThroughARotationJoins(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 2, "voters: 1")
+	w, n, spare := c.Write(), c.Leader(), c.Spare()
+	spare.PowerOff()
+	n.Must("certs", "rotate", "--ca")
+	n.Must("certs", "rotate", "--ca", "--finish", "--yes")
+	spare.Start()
+	n.Must("apply", "-f", c.Spec("voters: 2"))
+	c.WaitVoters(c.Nodes()...)
+	w.Verify()
+}

@@ -232,3 +232,17 @@ func TestOldRevisionsAndTheirBinariesArePruned(t *testing.T) {
 	allRun(t, c, revisions+2, "--election-timeout=50")
 	w.Verify()
 }
+
+func TestChangesThatOvertakeEachOther(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, txnOps(200))
+	w, n := c.Write(), c.Any()
+	join := c.GoJoin(c.Add(1)...)[0]
+	for _, spec := range []string{txnOps(201), "etcd: {extraArgs: {auth-token: bogus}}", releaseSpec(t, stock.V36)} {
+		n.Must("apply", "-f", c.Spec(spec), "--no-wait")
+	}
+	n.Must("apply", "-f", c.Spec(txnOps(202)))
+	join.Wait().OK()
+	allRun(t, c, 5, "--max-txn-ops=202")
+	w.Verify()
+}

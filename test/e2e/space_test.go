@@ -14,6 +14,7 @@ import (
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/stock"
 )
 
 const ballast = "/ballast/"
@@ -167,5 +168,16 @@ func TestLiveDataOverTheQuota(t *testing.T) {
 	_, err := client.Delete(c.Context(), ballast, clientv3.WithPrefix())
 	harness.Check(t, err)
 	n.WaitStatus("the deleted keys are gone", allSmall)
+	w.Verify()
+}
+
+func TestNoSpaceOnTheOldestEtcd(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, "etcd: {quota: 4Mi, binary: "+stock.Etcd(t, stock.V35)+"}")
+	w := c.Write()
+	if !putBallast(t, c.Client(), 1000, 256<<10, sameKey) {
+		t.Fatal("etcd did not run out of space")
+	}
+	c.Any().WaitStatus("the history is gone", allSmall)
 	w.Verify()
 }
