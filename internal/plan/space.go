@@ -63,6 +63,8 @@ func (v *view) defragment() *Decision {
 			return v.edit().begin(cluster.Step{Kind: cluster.StepDefrag, Reason: v.defragReason(n)}, n).write()
 		case v.agent(n) != nil && v.etcd(n) != nil && why == v.noRoom(n, v.etcd(n).DBSizeInUse):
 			return stuck("%s is due to be defragmented, but %s", n.Name, why)
+		case len(v.alarms(cluster.NoSpace)) > 0:
+			return wait("etcd takes no writes (NOSPACE) until %s is defragmented, but %s", n.Name, why)
 		default:
 			return wait("%s is due to be defragmented, but %s", n.Name, why)
 		}

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -90,4 +91,23 @@ func TestVotersOfASmallClusterMove(t *testing.T) {
 			w.Verify()
 		})
 	}
+}
+
+func TestSwappedAddressesAreReported(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, "")
+	before, w, stays := c.Status(), c.Write(), c.Leader()
+	movers := harness.Without(c.Nodes(), stays)
+	a, b := movers[0], movers[1]
+	a.PowerOff()
+	b.PowerOff()
+	a.Address, b.Address = b.Address, a.Address
+	c.Start(a, b)
+	stays.WaitStatus("the swap is named", func(s harness.Status) bool { return strings.Contains(s.Member(a.Name).Message, "unused address") })
+
+	a.PowerOff()
+	a.Address = addressOn(c, "127.0.0.1")
+	a.Start()
+	sameMembers(t, before, waitMoved(t, c))
+	w.Verify()
 }
