@@ -27,6 +27,9 @@ type processSource struct{ Host }
 func Standalone(dir store.Dir) string { return dir.Path("standalone") }
 
 func (s processSource) inspect(ctx context.Context, m *Member, config *v1alpha1.EtcdConfig) (string, error) {
+	if err := checkCiphers(m.settings); err != nil {
+		return "", err
+	}
 	supervisor, err := m.process.Supervisor(ctx)
 	if err != nil {
 		return "", err
@@ -37,6 +40,14 @@ func (s processSource) inspect(ctx context.Context, m *Member, config *v1alpha1.
 	}
 	m.unit = supervisor.Unit
 	return strings.TrimSuffix(fmt.Sprintf("stop process %d, %s", m.process.PID, supervisor), ", "), nil
+}
+
+// checkCiphers refuses suites with which no client could use quorate's ECDSA keys over TLS 1.2.
+func checkCiphers(s foreign.Settings) error {
+	if suites := s["cipher-suites"]; strings.Contains(suites, "_RSA_") && !strings.Contains(suites, "_ECDSA_") {
+		return errors.New("etcd's --cipher-suites are all for RSA keys, and quorate makes ECDSA keys: restart it with TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 added")
+	}
+	return nil
 }
 
 func (s processSource) remember(ctx context.Context) (o *original, err error) {
