@@ -47,7 +47,7 @@ func caTemplate(name string, notBefore, notAfter time.Time) *x509.Certificate {
 }
 
 // NewAuthority makes a CA for etcd's certificates. The previous one, if given,
-// certifies it.
+// certifies it, unless its own certificate forbids that.
 func NewAuthority(s Secrets, previous *cluster.Authority, now time.Time) (cluster.Authority, error) {
 	salt := random(16)
 	key, err := s.authorityKey(salt)
@@ -67,6 +67,9 @@ func NewAuthority(s Secrets, previous *cluster.Authority, now time.Time) (cluste
 	old, err := s.signer(*previous)
 	if err != nil {
 		return cluster.Authority{}, err
+	}
+	if old.cert.MaxPathLenZero {
+		return a, nil
 	}
 	cross, err := old.sign(template, key.Public())
 	if err != nil {
@@ -184,13 +187,16 @@ func TrustBundle(t cluster.Trust) []byte {
 // chain returns what follows a leaf in its file, for peers that trust only an
 // earlier CA or a higher one.
 func chain(t cluster.Trust, ca signer) []byte {
-	switch {
-	case t.Other != nil && t.Signer.Cross != "":
-		return []byte(t.Signer.Cross)
-	case !bytes.Equal(ca.cert.RawIssuer, ca.cert.RawSubject):
-		return encodeCerts(ca.cert)
+	if t.Other == nil || t.Signer.Cross == "" {
+		return intermediates(ca.cert)
 	}
-	return nil
+	other, _ := parseCerts([]byte(t.Other.Cert)) // It was read when it entered the record.
+	return append([]byte(t.Signer.Cross), intermediates(other...)...)
+}
+
+// intermediates returns, in PEM, the certificates that are not roots.
+func intermediates(certs ...*x509.Certificate) []byte {
+	return encodeCerts(slices.DeleteFunc(certs, func(c *x509.Certificate) bool { return bytes.Equal(c.RawIssuer, c.RawSubject) })...)
 }
 
 func pool(certs ...*x509.Certificate) *x509.CertPool {

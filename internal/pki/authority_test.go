@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"quorate.dev/quorate/internal/cluster"
 )
 
 func userCA(key crypto.Signer, change func(*x509.Certificate)) signer {
@@ -56,9 +58,30 @@ func TestAnIntermediateCAsLeavesLeadToItsRoot(t *testing.T) {
 	if w.Trust, w.Secrets.CAKey, err = Import(encodeCerts(middle), must(encodeKey(key)), epoch); err != nil {
 		t.Fatal(err)
 	}
-	must(Ensure(w, epoch))
-	if err := verify(w.Layout.Server.Cert, string(encodeCerts(root.cert)), "", epoch); err != nil {
-		t.Fatal(err)
+	check := func(when string) {
+		must(Ensure(w, epoch))
+		if err := verify(w.Layout.Server.Cert, string(encodeCerts(root.cert)), "", epoch); err != nil {
+			t.Errorf("%s a rotation: %v", when, err)
+		}
+	}
+	check("before")
+	old := w.Trust.Signer
+	w.Trust.Signer, w.Trust.Other = must(NewAuthority(w.Secrets, &old, epoch)), &old
+	check("during")
+}
+
+func TestACAThatMayCertifyNoOtherIsNotMadeTo(t *testing.T) {
+	w, ca := newWant(t), userCA(must(newKey()), func(c *x509.Certificate) { c.MaxPathLenZero = true })
+	w.Secrets.CAKey = string(must(encodeKey(ca.key)))
+	old := authorityOf(ca.cert)
+	next := must(NewAuthority(w.Secrets, &old, epoch))
+	if next.Cross != "" {
+		t.Error("there is a link that no client would accept")
+	}
+	issued := must(Issue(w.Secrets, cluster.Trust{Phase: cluster.Trusted, Signer: old, Other: &next}, "app", year, epoch))
+	leaf, cas := must(parseCerts(issued.Cert))[0], must(parseCerts(issued.CA))
+	if len(cas) != 2 || leaf.CheckSignatureFrom(must(parseCerts([]byte(next.Cert)))[0]) != nil {
+		t.Errorf("want both CAs and a leaf from the new one, got %d and one from %s", len(cas), leaf.Issuer)
 	}
 }
 

@@ -91,6 +91,9 @@ func Issue(s Secrets, t cluster.Trust, name string, lifetime time.Duration, now 
 	if err := cluster.CheckName(name); err != nil {
 		return Bundle{}, err
 	}
+	if t.Phase == cluster.Trusted { // The certificate must outlast the finish.
+		t.Signer, t.Other = *t.Other, new(t.Signer)
+	}
 	ca, err := s.signer(t.Signer)
 	if err != nil {
 		return Bundle{}, err

@@ -29,7 +29,7 @@ func (v *view) checkRotation() error {
 func (a *admission) rotateCA(to cluster.Authority) error {
 	a.goal = Goal{Kind: Rotated, Number: a.Trust.Generation}
 	switch t := a.Trust; {
-	case t.Phase == cluster.TrustingBoth || t.Phase == cluster.SwitchingLeaves:
+	case t.Phase == cluster.TrustingBoth || t.Phase == cluster.Trusted || t.Phase == cluster.SwitchingLeaves:
 		return a.already("a CA rotation is already under way")
 	case t.Phase == cluster.DroppingOld:
 		return errors.New("the last rotation is still dropping its old CA; wait for it with `quorate wait`")
@@ -38,6 +38,8 @@ func (a *admission) rotateCA(to cluster.Authority) error {
 		return err
 	}
 	a.retrust(cluster.TrustingBoth, &to)
+	a.goal.Number = a.Trust.Generation
+	a.disrupts()
 	a.note("CARotation", nil, "%s started a CA rotation; the members restart to trust both CAs", a.by)
 	return a.unpaused()
 }
@@ -50,20 +52,18 @@ func (a *admission) finishCA() error {
 	case cluster.NotRotating:
 		return errors.New("there is no CA rotation to finish; `quorate certs rotate --ca` starts one")
 	case cluster.TrustingBoth, cluster.SwitchingLeaves:
+		if a.Trust.Finishing {
+			return a.already("the rotation is already being finished")
+		}
 		return errors.New("not every certificate comes from the new CA yet; `quorate status` says what the rotation waits for")
+	case cluster.Trusted:
+		a.switchLeaves().Trust.Finishing = true
 	case cluster.Switched:
+		a.retrust(cluster.DroppingOld, nil)
 	}
-	a.retrust(cluster.DroppingOld, nil)
+	a.goal.Number = a.Trust.Generation
+	a.disrupts()
 	a.warnings = append(a.warnings, "clients whose certificate or bundle comes from the old CA will be refused; `quorate certs issue` makes new ones")
 	a.note("CARotation", nil, "%s finished the CA rotation; the members restart without the old CA", a.by)
 	return a.unpaused()
-}
-
-// retrust changes the trusted CAs, which etcd reads only at a start.
-func (a *admission) retrust(phase cluster.RotationPhase, other *cluster.Authority) {
-	a.Trust.Phase, a.Trust.Other = phase, other
-	a.Trust.Generation++
-	a.RestartFrom = a.Steps + 1
-	a.goal.Number = a.Trust.Generation
-	a.disrupts()
 }

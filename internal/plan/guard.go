@@ -129,7 +129,7 @@ func (v *view) idle() *Decision {
 		return v.noMajorityHash()
 	case v.rec.Spec.Paused:
 		return remark("nothing to do; the spec is paused")
-	case v.rec.Trust.Phase == cluster.Switched:
+	case v.awaitsFinish():
 		return remark("nothing to do; once every client has the new CA, run `quorate certs rotate --ca --finish`")
 	case v.short() > 0 && len(v.spares()) == 0:
 		return remark("nothing to do until more nodes join (%d of %d voters); `quorate token` prints a token", len(v.seated()), v.wanted())

@@ -143,6 +143,8 @@ func (v *view) rotated() *Progress {
 		return nil
 	case len(behind) > 0:
 		return &Progress{Message: "waiting for new certificates on " + names(behind)}
+	case v.rec.Trust.Phase == cluster.Trusted:
+		return done("every member trusts the new CA; once every client has new files from `quorate certs issue`, run `quorate certs rotate --ca --finish`")
 	case v.rec.Trust.Phase == cluster.Switched:
 		return done("every certificate comes from the new CA; once every client has it too, run `quorate certs rotate --ca --finish`")
 	}
