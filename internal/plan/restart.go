@@ -40,7 +40,7 @@ func (v *view) restartReason(n *cluster.Node) string {
 		return fmt.Sprintf("it runs revision %d, and the cluster %d", revision, v.rec.Target)
 	case revision != v.rec.Target:
 		return v.target().Reason
-	case run < v.rec.RestartFrom && v.rec.Trust.Phase != cluster.NotRotating && v.rec.Trust.Phase != cluster.Switched:
+	case run < v.rec.RestartFrom && v.rotating():
 		return "etcd reads its trusted CAs only at a start"
 	case run < v.rec.RestartFrom:
 		return "a restart was asked for"
@@ -52,10 +52,16 @@ func (v *view) restartReason(n *cluster.Node) string {
 	return ""
 }
 
+// undone reports whether the newest revision has failed.
+func (v *view) undone() bool { return v.rec.Revisions[len(v.rec.Revisions)-1].Failed != nil }
+
 // mending reports whether the restarts that are due are a repair: the undoing
 // of a failed revision, or a change under NOSPACE.
 func (v *view) mending() bool {
-	return v.rec.Revisions[len(v.rec.Revisions)-1].Failed != nil || len(v.alarms(cluster.NoSpace)) > 0
+	ahead := func(n *cluster.Node) bool {
+		return n.Revision > v.rec.Target || v.keeper(n) != nil && v.keeper(n).Revision > v.rec.Target
+	}
+	return v.undone() && slices.ContainsFunc(v.tended(), ahead) || len(v.alarms(cluster.NoSpace)) > 0
 }
 
 // rollOut restarts the members that are due: those that are down first, since
@@ -66,9 +72,12 @@ func (v *view) rollOut() *Decision {
 		for _, n := range filter(v.tended(), v.restarting) {
 			return v.awaitRestart(n)
 		}
+		if v.undone() { // A downgrade that failed on the first member leaves none to restart.
+			return v.cancelDowngrade()
+		}
 		return nil
 	}
-	if d := first(v, (*view).obstructed, (*view).awaitPreparation, (*view).saveFirst, (*view).downgradeFirst); d != nil {
+	if d := first(v, (*view).obstructed, (*view).awaitPreparation, (*view).saveFirst, (*view).cancelDowngrade, (*view).downgradeFirst); d != nil {
 		return d
 	}
 	if followers := filter(due, func(n *cluster.Node) bool { return !v.leads(n) && v.agent(n) != nil }); len(followers) > 0 {

@@ -113,10 +113,16 @@ func (v *view) upgraded(r *cluster.Revision) bool {
 
 func (v *view) needsDowngrade() bool { return v.upgraded(v.target()) }
 
-func (v *view) downgradeFirst() *Decision {
+// cancelDowngrade ends a downgrade that the target no longer wants. While it is
+// on, etcd turns away every joiner of the present version.
+func (v *view) cancelDowngrade() *Decision {
 	if to := v.etcd(v.leader).DowngradeTo; !to.IsZero() && to.Series().Compare(v.target().Version.Series()) < 0 {
 		return v.act(Action{Kind: CancelDowngrade}, "cancel etcd's downgrade to %d.%d", to.Major, to.Minor)
 	}
+	return nil
+}
+
+func (v *view) downgradeFirst() *Decision {
 	if !v.needsDowngrade() {
 		return nil
 	}

@@ -92,6 +92,16 @@ func TestFailedChangeOfVersionIsUndone(t *testing.T) {
 	w.Verify()
 }
 
+func TestClusterGrowsAfterADowngradeThatFailedAtOnce(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, releaseSpec(t, stock.V36))
+	w := c.Write()
+	c.Any().Run("apply", "-f", c.Spec(failsOnStart(t, c, stock.V35, 1))).Fails(1, "rolled back")
+	c.Grow(1)
+	allRunRelease(t, c, stock.V36)
+	w.Verify()
+}
+
 func TestUpgradeFromABuggyPatchIsRefused(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)

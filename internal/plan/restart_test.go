@@ -1,0 +1,39 @@
+package plan_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/plan"
+)
+
+// afterAFailure is a cluster on revision 1, whose revision 2 has failed.
+func afterAFailure(t *testing.T) *controlPlane {
+	t.Helper()
+	c := newControlPlane(t)
+	c.rec.Revisions = append(c.rec.Revisions, cluster.Revision{Number: 2, Failed: &v1alpha1.FailedRevision{Revision: 2}})
+	return c
+}
+
+func TestDowngradeThatFailedOnTheFirstMemberIsCancelled(t *testing.T) {
+	c := afterAFailure(t)
+	c.obs.Nodes["n1"].Etcd.DowngradeTo = cluster.Version{Major: 3, Minor: 5}
+	c.next("cancel etcd's downgrade to 3.5")
+}
+
+func TestOnlyUndoingAFailedRevisionCountsAsRepair(t *testing.T) {
+	c := afterAFailure(t)
+	c.rec.Nodes[2].Obstacle = "its takeover failed"
+	restarts := func() bool {
+		return slices.ContainsFunc(plan.Forecast(c.rec, &c.obs), func(step string) bool { return strings.HasPrefix(step, "restart n2") })
+	}
+	if c.rec.RestartFrom = 1; restarts() {
+		t.Error("a plain restart went ahead like a repair")
+	}
+	if c.rec.Nodes[1].Revision = 2; !restarts() {
+		t.Error("n2 stays on the failed revision")
+	}
+}
