@@ -42,6 +42,14 @@ func TestResolve(t *testing.T) {
 	}
 }
 
+func TestParseRepeatsNoCredential(t *testing.T) {
+	for _, text := range []string{"s3://ID:hush@bucket/etcd", "s3://ID:hu/sh@bucket/etcd", "s3://id:hu/sh@bucket"} {
+		if _, err := Parse(text); err == nil || strings.Contains(err.Error(), ":hu") {
+			t.Errorf("%s gave %v", text, err)
+		}
+	}
+}
+
 func FuzzCredentials(f *testing.F) {
 	for _, text := range credentialFiles {
 		f.Add(text)

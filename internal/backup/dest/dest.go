@@ -63,7 +63,7 @@ func Parse(s string) (Location, error) {
 		return Location{}, fmt.Errorf("%s:// is not a kind of destination; give a directory or s3://BUCKET/PREFIX", scheme)
 	}
 	bucket, prefix, _ := strings.Cut(rest, "/")
-	if strings.Contains(bucket, "@") {
+	if strings.Contains(bucket, "@") || strings.Contains(bucket, ":") && strings.Contains(prefix, "@") { // a secret key may hold a slash
 		return Location{}, errors.New("an s3:// location must not hold credentials; put them in a file or the environment")
 	}
 	if err := s3utils.CheckValidBucketName(bucket); err != nil {
