@@ -208,7 +208,12 @@ func (n *Node) FoundEpoch(ctx context.Context, f agentapi.Founding) ([]byte, err
 	if f.Attempt.Remedy == cluster.Recover {
 		from = fmt.Sprintf("the log of %s, up to term %d and index %d", self.Name, f.Outlook.Log.LastTerm, f.Outlook.Log.LastIndex)
 		fill = func(work string) (string, error) {
-			return scratch.ReplayLog(ctx, n.Etcd(f.Outlook.Revision.Number), cmp.Or(f.Outlook.Archive, dataDir), work)
+			db, err := scratch.ReplayLog(ctx, n.Etcd(f.Outlook.Revision.Number), cmp.Or(f.Outlook.Archive, dataDir), work)
+			// Every further attempt would choose this log again.
+			if err != nil && ctx.Err() == nil {
+				err = fmt.Errorf("%w; to do without this log, stop the agent of %s and recover on another survivor, or run `quorate restore`", err, self.Name)
+			}
+			return db, err
 		}
 	}
 	founded, err := Build(dataDir, cluster.Node{Name: self.Name, Address: self.Address}, f.Outlook.Revision.Version,
