@@ -51,7 +51,7 @@ type Catalog struct {
 // List reads a destination's catalog. It needs no identity.
 func List(ctx context.Context, d dest.Destination) (*Catalog, error) {
 	c := &Catalog{Backups: []Backup{}, Windows: []Window{}, segments: map[cluster.ID][]segment{}, heads: map[cluster.ID]Point{}}
-	if err := c.readBackups(ctx, d); err != nil {
+	if err := c.readBackups(ctx, d, dest.Snapshots); err != nil {
 		return nil, err
 	}
 	// A head vouches for the segments before it, so it is read first.
@@ -80,8 +80,19 @@ func List(ctx context.Context, d dest.Destination) (*Catalog, error) {
 	return c, nil
 }
 
-func (c *Catalog) readBackups(ctx context.Context, d dest.Destination) error {
-	objects, err := d.List(ctx, dest.Snapshots)
+// Describe is List for a location that may also be one backup.
+func Describe(ctx context.Context, d dest.Destination) (*Catalog, error) {
+	if _, err := readBackup(ctx, d, "."); errors.Is(err, dest.ErrNotFound) {
+		return List(ctx, d)
+	} else if err != nil && !isUnreadable(err) {
+		return nil, err
+	}
+	c := &Catalog{Backups: []Backup{}, Windows: []Window{}}
+	return c, c.readBackups(ctx, d, ".")
+}
+
+func (c *Catalog) readBackups(ctx context.Context, d dest.Destination, beneath string) error {
+	objects, err := d.List(ctx, beneath)
 	if err != nil {
 		return err
 	}
@@ -172,9 +183,10 @@ func (c *Catalog) findWindows() {
 }
 
 // Newest returns the newest backup of the given cluster that had a quorum, or nil.
-func (c *Catalog) Newest(id cluster.ID) *Backup {
+// One that a wrong clock dated after now would put the schedule off, and does not count.
+func (c *Catalog) Newest(id cluster.ID, now time.Time) *Backup {
 	for i, b := range slices.Backward(c.Backups) {
-		if b.Epoch.Cluster == id && !b.Stale {
+		if b.Epoch.Cluster == id && !b.Stale && !b.Time.After(now) {
 			return &c.Backups[i]
 		}
 	}

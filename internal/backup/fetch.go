@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +36,8 @@ type stored struct {
 	chain   []segment
 	end     Point
 	request Request
+	// warnings are about the choice of base.
+	warnings []string
 }
 
 func (s *stored) Fetch(ctx context.Context, db string, spare int64) (f Fetched, err error) {
@@ -59,7 +62,7 @@ func (s *stored) Fetch(ctx context.Context, db string, spare int64) (f Fetched, 
 	if err != nil {
 		return f, err
 	}
-	f = Fetched{Location: b.Location, Epoch: b.Epoch, Time: b.Time, Highest: max(s.end.Revision, b.RevisionAtMost)}
+	f = Fetched{Location: b.Location, Epoch: b.Epoch, Time: b.Time, Highest: max(s.end.Revision, b.RevisionAtMost), Warnings: slices.Clone(s.warnings)}
 	if f.Info, err = dbfile.Check(db, false); err != nil {
 		return f, fmt.Errorf("cannot use %s: %w", b.Location, err)
 	}

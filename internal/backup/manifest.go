@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,6 +28,7 @@ const Format = 1
 
 const (
 	manifestName = "manifest.json"
+	folderTime   = "20060102T150405.000000Z"
 	maxDocument  = 1 << 20
 	maxDatabase  = 1 << 42
 )
@@ -49,10 +52,23 @@ type Manifest struct {
 	// Stale is set when that member had no quorum, and so may have lacked writes.
 	Stale     bool `json:"possiblyStale,omitempty"`
 	Encrypted bool `json:"encrypted"`
+	// Recipients is a fingerprint of the keys to which it is encrypted.
+	Recipients string `json:"recipientsSHA256,omitempty"`
 	// Database is the file inside the snapshot, and Snapshot the stored object.
 	Database Blob       `json:"database"`
 	Snapshot Blob       `json:"snapshot"`
 	Files    *HostFiles `json:"files,omitempty"`
+}
+
+// IsFor reports whether the backup is encrypted to exactly these recipients.
+func (m *Manifest) IsFor(recipients []string) bool { return m.Recipients == fingerprint(recipients) }
+
+func fingerprint(recipients []string) string {
+	if len(recipients) == 0 {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(strings.Join(slices.Sorted(slices.Values(recipients)), "\n")))
+	return hex.EncodeToString(sum[:])
 }
 
 // Blob is the size and checksum of some bytes.
@@ -73,6 +89,13 @@ type Backup struct {
 	Manifest
 	// folder is its name in the destination.
 	folder string
+}
+
+// began returns the time in a backup's name, or zero if it was renamed.
+func began(location string) time.Time {
+	stamp, _, _ := strings.Cut(path.Base(location), "-")
+	t, _ := time.Parse(folderTime, stamp)
+	return t
 }
 
 func (b *Backup) snapshotName() string {

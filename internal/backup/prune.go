@@ -26,11 +26,14 @@ type Retention struct {
 
 // expired returns the backups to remove, from a list that is oldest first. The
 // newest good one always stays. Those that may be stale are counted apart, so
-// they never push a good one out.
+// they never push a good one out. Nor do those that a wrong clock dated after now.
 func (r Retention) expired(backups []Backup, now time.Time) []Backup {
 	var expired []Backup
 	seen := map[bool]int{}
 	for _, b := range slices.Backward(backups) {
+		if b.Time.After(now) {
+			continue
+		}
 		seen[b.Stale]++
 		last := seen[b.Stale] == 1 && (!b.Stale || seen[false] == 0)
 		if !last && b.Location != r.Proven && (seen[b.Stale] > r.Keep || r.MaxAge > 0 && now.Sub(b.Time) > r.MaxAge) {

@@ -97,7 +97,11 @@ func Find(ctx context.Context, r Request) (Source, error) {
 		return nil, err
 	}
 	b.folder = path.Join(path.Base(path.Dir(r.From.Path)), path.Base(r.From.Path))
-	return c.reaching(d, []Backup{b}, r)
+	s, err := c.reaching(d, []Backup{b}, r)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
 func findInDestination(ctx context.Context, d dest.Destination, r Request) (Source, error) {
@@ -115,23 +119,54 @@ func findInDestination(ctx context.Context, d dest.Destination, r Request) (Sour
 		candidates = c.of(c.Backups[len(c.Backups)-1].Epoch)
 	}
 	slices.SortFunc(candidates, byProgress)
+	var s *stored
 	if r.hasTarget() {
-		return c.reaching(d, candidates, r)
+		s, err = c.reaching(d, candidates, r)
+	} else {
+		s, err = c.furthest(d, candidates[len(candidates)-1], r)
 	}
-	base := candidates[len(candidates)-1]
+	if err != nil {
+		return nil, err
+	}
+	s.warnings = c.passedOver(candidates)
+	return s, nil
+}
+
+// furthest returns a backup with all the changes after it. It refuses if a later
+// state is known to have been stored: falling back would lose data unasked.
+func (c *Catalog) furthest(d dest.Destination, base Backup, r Request) (*stored, error) {
 	chain, end := c.chain(&base)
-	if all := c.segments[base.Epoch.Cluster]; len(all) > 0 && all[len(all)-1].first > max(end.Revision, base.RevisionAtMost)+1 {
+	if c.gapAfter(&base) {
 		return nil, fmt.Errorf("the changes in %s have a gap after revision %d, which no restore crosses; %s", r.From, end.Revision, c.choices(&base))
 	}
-	// Falling back to an older state without a word would lose data unasked.
-	if n := len(c.Damaged); n > 0 && len(chain) == 0 && c.Damaged[n-1].Location > base.Location {
-		return nil, fmt.Errorf("%s; to go back further, name the backup %s", c.Damaged[n-1].Problem, base.Location)
+	for _, damage := range slices.Backward(c.Damaged) {
+		if began(damage.Location).After(end.Time) {
+			return nil, fmt.Errorf("%s; %s", damage.Problem, c.choices(&base))
+		}
 	}
 	return &stored{from: d, base: base, chain: chain, end: end, request: r}, nil
 }
 
+// gapAfter reports whether changes were stored beyond those that a backup reaches.
+func (c *Catalog) gapAfter(b *Backup) bool {
+	reach := max(c.Reach(b).Revision, b.RevisionAtMost)
+	return c.heads[b.Epoch.Cluster].Revision > reach ||
+		slices.ContainsFunc(c.segments[b.Epoch.Cluster], func(s segment) bool { return s.first > reach+1 })
+}
+
+// passedOver warns of other clusters' backups. They may be the ones that are
+// wanted, as when a cluster was founded anew on its predecessor's destination.
+func (c *Catalog) passedOver(candidates []Backup) []string {
+	for _, b := range slices.Backward(c.Backups) {
+		if !slices.ContainsFunc(candidates, func(own Backup) bool { return own.folder == b.folder }) {
+			return []string{fmt.Sprintf("the destination also holds backups of cluster %s, which were passed over; to use those, name one, such as %s", b.Epoch.Cluster, b.Location)}
+		}
+	}
+	return nil
+}
+
 // reaching returns the last of the candidates whose window holds the target.
-func (c *Catalog) reaching(d dest.Destination, candidates []Backup, r Request) (Source, error) {
+func (c *Catalog) reaching(d dest.Destination, candidates []Backup, r Request) (*stored, error) {
 	var before *Backup // the last that begins before the target
 	for i, b := range slices.Backward(candidates) {
 		w, ok := c.window(&b)
@@ -154,10 +189,9 @@ func (c *Catalog) reaching(d dest.Destination, candidates []Backup, r Request) (
 	if before == nil {
 		return nil, fmt.Errorf("%s is outside every window: the oldest backup is later; %s", target, c.choices(nil))
 	}
-	end := c.Reach(before)
-	if slices.ContainsFunc(c.segments[before.Epoch.Cluster], func(s segment) bool { return s.first > end.Revision+1 }) {
+	if c.gapAfter(before) {
 		return nil, fmt.Errorf("%s is outside every window: the changes have a gap after revision %d, which no restore crosses; %s",
-			target, end.Revision, c.choices(before))
+			target, c.Reach(before).Revision, c.choices(before))
 	}
 	return nil, fmt.Errorf("%s is %w; %s", target, ErrTooRecent, c.choices(before))
 }

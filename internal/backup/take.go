@@ -52,10 +52,10 @@ func Take(ctx context.Context, d dest.Destination, o Order) (_ Backup, err error
 			return Backup{}, err
 		}
 	}
-	folder := path.Join(dest.Snapshots, fmt.Sprintf("%s-%s", time.Now().UTC().Format("20060102T150405.000000Z"), status.Cluster))
+	folder := path.Join(dest.Snapshots, fmt.Sprintf("%s-%s", time.Now().UTC().Format(folderTime), status.Cluster))
 	b := Backup{d.Location().Join(folder).String(), Manifest{
 		Epoch: o.Epoch, Revision: status.StoreRevision, EtcdVersion: status.Version,
-		Member: o.Name, Stale: noQuorum != nil, Encrypted: len(recipients) > 0,
+		Member: o.Name, Stale: noQuorum != nil, Encrypted: len(recipients) > 0, Recipients: fingerprint(o.Recipients),
 	}, folder}
 	defer func() {
 		if err != nil {

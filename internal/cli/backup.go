@@ -120,7 +120,7 @@ func (a *app) backupListCommand() *cobra.Command {
 		if at := d.Location(); len(args) > 0 && !at.IsS3() && !exists(at.Path) {
 			return fmt.Errorf("%s does not exist", at)
 		}
-		catalog, err := backup.List(ctx, d)
+		catalog, err := backup.Describe(ctx, d)
 		if err != nil {
 			return err
 		}

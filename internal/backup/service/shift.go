@@ -79,7 +79,7 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 	if v.drills, err = backup.ReadDrillLog(ctx, in, s.Epoch); err != nil {
 		return v, err
 	}
-	if v.newest = catalog.Newest(s.Epoch.Cluster); v.newest != nil {
+	if v.newest = catalog.Newest(s.Epoch.Cluster, time.Now()); v.newest != nil {
 		v.reach = catalog.Reach(v.newest)
 	}
 	s.mu.Lock()
@@ -89,7 +89,8 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 		if err != nil {
 			return v, fmt.Errorf("the schedule %w", err)
 		}
-		if v.next = s.status.Since.Time; v.newest != nil && v.newest.Location != s.gapAfter {
+		// Whoever holds only a new recipient's key can restore nothing until there is a snapshot for it.
+		if v.next = s.status.Since.Time; v.newest != nil && v.newest.Location != s.gapAfter && v.newest.IsFor(s.Spec.Recipients) {
 			v.next = schedule.Next(v.newest.Time)
 		}
 		s.status.Next = new(metav1.NewTime(v.next))
@@ -226,7 +227,7 @@ func (s *shift) keepDrilling(ctx context.Context) {
 	var tried time.Time
 	for pause := time.Second; ctx.Err() == nil; {
 		v, err := s.look(ctx)
-		if v.drills.Tried.After(tried) {
+		if v.drills.Tried.After(tried) && v.drills.Tried.Before(time.Now()) {
 			tried = v.drills.Tried
 		}
 		switch next := schedule.Next(tried); {
