@@ -79,7 +79,11 @@ func (h Host) Find(ctx context.Context) (*Member, error) {
 	if len(running) == 0 {
 		return nil, fmt.Errorf("%w at %s that this agent can see: run it as root, with etcd's client address as its --address", ErrNoEtcd, h.Address)
 	}
-	m := &Member{host: h, process: running[0]}
+	return h.member(running[0])
+}
+
+func (h Host) member(p foreign.Process) (*Member, error) {
+	m := &Member{host: h, process: p}
 	var err error
 	if m.command, err = m.process.Command(); err != nil {
 		return nil, err

@@ -127,7 +127,7 @@ func (s *Service) bundle(ctx context.Context) (Bundle, error) {
 	if s.host.Pod != nil || s.agent.Record() != nil {
 		return ReadBundle(s.host.Layout().CA)
 	}
-	m, err := s.host.Find(ctx)
+	m, err := s.find(ctx)
 	if err != nil {
 		return Bundle{}, err
 	}

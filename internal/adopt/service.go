@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/foreign"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/spec"
@@ -37,6 +39,8 @@ type Service struct {
 	agent Agent
 	// founding lets one adoption at a time make a record here.
 	founding sync.Mutex
+	// seen saves a search of all processes at every call.
+	seen atomic.Pointer[foreign.Process]
 }
 
 // Serve registers the calls of adoption.
@@ -81,8 +85,19 @@ func (h Host) Inspect(ctx context.Context, keyFile string) (Finding, error) {
 	return m.Inspect(ctx, ca)
 }
 
-func (s *Service) inspect(ctx context.Context, k key) (*Member, Finding, error) {
+func (s *Service) find(ctx context.Context) (*Member, error) {
+	if p := s.seen.Load(); p != nil && p.Alive() {
+		return s.host.member(*p)
+	}
 	m, err := s.host.Find(ctx)
+	if err == nil {
+		s.seen.Store(&m.process)
+	}
+	return m, err
+}
+
+func (s *Service) inspect(ctx context.Context, k key) (*Member, Finding, error) {
+	m, err := s.find(ctx)
 	if err != nil {
 		return nil, Finding{}, err
 	}

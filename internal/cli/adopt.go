@@ -41,7 +41,9 @@ half-way, run this again.`,
 			return err
 		}
 		req.By = n.person()
-		receipt, err := agentapi.Adopt.Do(cmd.Context(), n.Client, req)
+		trial, endTrial := p.bound(cmd.Context())
+		defer endTrial()
+		receipt, err := agentapi.Adopt.Do(trial, n.Client, req)
 		if err != nil {
 			return err
 		}

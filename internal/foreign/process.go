@@ -141,9 +141,14 @@ func Listening(ctx context.Context, address string) []Process {
 	if len(sockets) == 0 {
 		return nil
 	}
-	return matching(func(s procfs.ProcStat) bool {
+	holds := func(s procfs.ProcStat) bool {
 		return slices.ContainsFunc(openFiles(s.PID), func(f string) bool { return slices.Contains(sockets, f) })
-	})
+	}
+	// Reading every process's descriptors takes seconds on a busy host.
+	if found := matching(func(s procfs.ProcStat) bool { return strings.Contains(s.Comm, "etcd") && holds(s) }); len(found) > 0 {
+		return found
+	}
+	return matching(holds)
 }
 
 func openFiles(pid int) []string {
