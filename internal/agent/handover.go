@@ -23,7 +23,10 @@ func (t *tender) handOver(rec *cluster.Record, n *cluster.Node, orders cluster.O
 	t.mu.Lock()
 	step, latest := t.local.release, t.latest
 	t.mu.Unlock()
-	if step != 0 {
+	if step > t.handover.Attempt().Step { // The record may be newer than the certificates.
+		err = t.certify(rec)
+	}
+	if step != 0 && err == nil {
 		err = t.handover.BeginRelease(step, latest.List, rec.Revision(rec.Target).Config.Binary)
 	}
 	if err == nil {

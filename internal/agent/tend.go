@@ -104,7 +104,7 @@ func issue(want pki.Want, now time.Time) (pki.Result, error) {
 
 // wanted returns the certificates that the node should have.
 func (t *tenure) wanted(rec *cluster.Record) pki.Want {
-	want := t.certificates(t.secrets, rec.Trust, rec.Spec.Certificates.LifetimeOrDefault())
+	want := t.certificates(t.secrets, rec.Trust, plan.LeafLifetime(rec))
 	// An etcd that has yet to move is still called at its old address.
 	if k := t.report().Keeper; k != nil && k.EtcdPID != 0 && !slices.Contains(want.Hosts, k.Address.Host) && !k.Address.IsZero() {
 		want.Hosts = append(want.Hosts, k.Address.Host)

@@ -42,6 +42,16 @@ func Adopt(spec v1alpha1.Spec, nodes []cluster.Node, id cluster.ID, version clus
 // Managed reports whether a node should run a keeper, given its duty.
 func Managed(n *cluster.Node, duty cluster.Duty) bool { return !n.Unmanaged || duty.Run > n.Run }
 
+// LeafLifetime returns how long the nodes' certificates should last. Those that a
+// release leaves behind are never renewed, so they get at least the default.
+func LeafLifetime(rec *cluster.Record) time.Duration {
+	lifetime := rec.Spec.Certificates.LifetimeOrDefault()
+	if rec.Releasing != "" {
+		return max(lifetime, v1alpha1.Certificates{}.LifetimeOrDefault())
+	}
+	return lifetime
+}
+
 func (v *view) handover(n *cluster.Node) cluster.Handover {
 	if a := v.agent(n); a != nil {
 		return a.Handover

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/plan"
 )
@@ -56,4 +58,16 @@ func TestUnfinishedRotationWarnsAndOutlivesTheOldCA(t *testing.T) {
 	c.certified()
 	c.next("the old one is trusted until")
 	c.next("the old CA expires on")
+}
+
+func TestReleaseLeavesCertificatesThatLast(t *testing.T) {
+	c := newControlPlane(t)
+	c.rec.Spec.Certificates.Lifetime = &metav1.Duration{Duration: time.Minute}
+	rec, _, err := plan.Admit(c.rec, &c.obs, plan.Request{Release: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if before, after := plan.LeafLifetime(c.rec), plan.LeafLifetime(rec); before != time.Minute || after != 365*24*time.Hour {
+		t.Errorf("certificates last %s before a release and %s in it", before, after)
+	}
 }
