@@ -99,7 +99,7 @@ func (r *Runner) pruneImages(keep []cluster.Program) error {
 		})
 	}
 	var errs []error
-	for _, path := range slices.Concat(olderThan(unusedFor, r.Dir.Path("images", "*")), olderThan(2*r.Patience, r.Kubeadm.Manifest(pullPod+"*"))) {
+	for _, path := range slices.Concat(olderThan(unusedFor, r.Dir.Path("images", "*")), olderThan(time.Since(r.born), r.Kubeadm.Manifest(pullPod+"*"))) {
 		if !slices.ContainsFunc(keep, func(p cluster.Program) bool { return imageKey(p.Image) == filepath.Base(path) }) {
 			errs = append(errs, os.RemoveAll(path))
 		}

@@ -41,6 +41,7 @@ type Runner struct {
 	// API server that is down.
 	Patience time.Duration
 
+	born  time.Time
 	pins  *runner.Pins
 	pulls singleflight.Group
 
@@ -54,7 +55,7 @@ var _ runner.Runner = (*Runner)(nil)
 
 // New returns the runner of a kubeadm node.
 func New(dir store.Dir, kube kubeadm.Dir) *Runner {
-	return &Runner{Dir: dir, Kubeadm: kube, Patience: 90 * time.Second, pins: runner.NewPins(dir)}
+	return &Runner{Dir: dir, Kubeadm: kube, Patience: 90 * time.Second, born: time.Now(), pins: runner.NewPins(dir)}
 }
 
 // Manifest is the path of etcd's manifest.
