@@ -75,6 +75,8 @@ func (v *view) silentHealth(n *cluster.Node) (v1alpha1.Health, string) {
 		return v1alpha1.Unknown, "it is defragmenting, and answers nothing meanwhile"
 	case s.EtcdSilence.Local || s.EtcdSilence.Since.IsZero():
 		return v1alpha1.Unknown, "could not ask: " + cmp.Or(s.EtcdSilence.Cause, "not asked yet")
+	case v.replacingPod(n):
+		return v1alpha1.Starting, "the kubelet is replacing its pod"
 	case !brief:
 		return v1alpha1.Unhealthy, cause
 	case s.Agent != nil && (n.Learner || v.restarting(n) || k != nil && k.State != cluster.KeeperRunning):

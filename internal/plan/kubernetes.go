@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"quorate.dev/quorate/internal/cluster"
 )
@@ -54,4 +55,13 @@ func (a *admission) othersStay(n *cluster.Node) bool {
 	return slices.ContainsFunc(a.Nodes, func(m cluster.Node) bool {
 		return m.ID != n.ID && m.Votes() && m.Leaving == "" && m.Doomed == ""
 	})
+}
+
+// podPatience is how long the kubelet may take to replace etcd's pod.
+const podPatience = 90 * time.Second
+
+// replacingPod reports whether a member is away because its step gave it a new manifest.
+func (v *view) replacingPod(n *cluster.Node) bool {
+	return v.apiServer(n) != nil && v.keeper(n) == nil && (v.restarting(n) || v.changingHands(n)) &&
+		v.since(v.sighting(n).EtcdSilence.Since) < podPatience
 }
