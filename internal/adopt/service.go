@@ -51,7 +51,11 @@ func Serve(server *agentapi.Server, host Host, agent Agent) {
 		if err != nil {
 			return plan.Receipt{}, err
 		}
-		return s.adopt(ctx, k, req)
+		receipt, err := s.adopt(ctx, k, req)
+		if host.Pod != nil && errors.Is(err, errNoAgent) {
+			err = agentapi.TryAgain(errors.New("waiting for an agent on every control-plane node"))
+		}
+		return receipt, err
 	})
 	agentapi.EnrollByCA.Handle(server, s.enrollWithAny)
 	greet.Handle(server, s.greet)
