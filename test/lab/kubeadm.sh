@@ -44,6 +44,9 @@ failSwapOn: false
 protectKernelDefaults: true # fail rather than write a sysctl
 oomScoreAdj: 0              # a negative score needs CAP_SYS_RESOURCE
 makeIPTablesUtilChains: false
+# The tests restart each API server more often than the usual back-off leaves time for.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 2s}
 # The disk is the host's, and a deleted image cannot be pulled again.
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
