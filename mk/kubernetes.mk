@@ -2,7 +2,7 @@ IMAGE ?= localhost/quorate:dev
 
 CONTROLLER_GEN = go tool -modfile=tools/controller-gen/go.mod controller-gen object crd paths=./api/...
 
-.PHONY: generate check-generated image lab-deps bench-kubernetes
+.PHONY: generate check-generated image lab-deps test-lab bench-kubernetes
 
 generate: ## Regenerate the CRD, the deep copies and the reference after a change in api/.
 	$(CONTROLLER_GEN) output:crd:dir=internal/manifests
@@ -24,6 +24,9 @@ lab-deps:
 	@command -v micromamba >/dev/null || { echo 'The Kubernetes lab needs micromamba on PATH.' >&2; exit 1; }
 	apt-get -qq update
 	command -v ip >/dev/null || apt-get -qq install -y iproute2
+
+test-lab: lab-deps ## Run the Kubernetes lab with its slow stages too (root).
+	go test -count=1 -timeout 60m -tags cluster -v -run 'TestKubeadm/$(RUN)' ./test/lab -all
 
 bench-kubernetes: lab-deps ## Measure quorate beside editing kubeadm's manifests (root).
 	go test -count=1 -timeout 40m -tags cluster -run '^$$' -bench . -benchtime 1x ./test/lab
