@@ -134,5 +134,8 @@ func (v *view) idle() *Decision {
 	case v.short() > 0 && len(v.spares()) == 0:
 		return remark("nothing to do until more nodes join (%d of %d voters); `quorate token` prints a token", len(v.seated()), v.wanted())
 	}
+	for _, n := range filter(v.tended(), v.takeoverWaits) {
+		return remark("%s is taken over once there is a third voter; `quorate restart` does it now, with a pause in service", n.Name)
+	}
 	return remark("nothing to do")
 }

@@ -62,6 +62,14 @@ const podPatience = 90 * time.Second
 
 // replacingPod reports whether a member is away because its step gave it a new manifest.
 func (v *view) replacingPod(n *cluster.Node) bool {
-	return v.apiServer(n) != nil && v.keeper(n) == nil && (v.restarting(n) || v.changingHands(n)) &&
+	k := v.keeper(n) // A keeper may report that etcd runs before a probe has reached it.
+	return v.apiServer(n) != nil && (k == nil || k.State == cluster.KeeperRunning) && (v.restarting(n) || v.changingHands(n)) &&
 		v.since(v.sighting(n).EtcdSilence.Since) < podPatience
+}
+
+// takeoverWaits reports whether to leave alone, for now, a second voter that
+// kubeadm runs. Replacing its pod would cost the quorum, and nobody asked for that.
+func (v *view) takeoverWaits(n *cluster.Node) bool {
+	return n.Unmanaged && v.apiServer(n) != nil && !v.restarting(n) && len(v.voters()) == 2 &&
+		v.target().Complete && n.Run >= v.rec.RestartFrom && v.rec.Releasing == ""
 }

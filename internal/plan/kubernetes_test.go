@@ -157,3 +157,25 @@ func TestANodeWhoseAPIServerNeedsItsMemberIsNeverASpare(t *testing.T) {
 	c.next("the API server on n2")
 	c.next("remove member 2 of n2")
 }
+
+func TestKubeadmsSecondVoterIsNotTakenOverUnasked(t *testing.T) {
+	c := newControlPlane(t)
+	c.rec.Nodes, c.obs.List.Members = c.rec.Nodes[:2], c.obs.List.Members[:2]
+	c.rec.Nodes[1].Unmanaged, c.obs.Nodes["n2"].Agent.Keeper = true, nil
+	c.next("n2 is taken over once there is a third voter")
+	c.rec.RestartFrom = 1
+	c.next("restart n2")
+}
+
+func TestAMemberIsNotUnhealthyWhileItsPodIsReplaced(t *testing.T) {
+	c := newControlPlane(t)
+	agent := c.obs.Nodes["n2"].Agent
+	agent.Keeper, agent.Duty = nil, cluster.Duty{Member: 2, Run: 1, Revision: 1}
+	for away, want := range map[time.Duration]v1alpha1.Health{20 * time.Second: v1alpha1.Starting, 2 * time.Minute: v1alpha1.Unhealthy} {
+		c.obs.Nodes["n2"] = cluster.Sighting{Agent: agent, EtcdSilence: cluster.Silence{Since: c.obs.At.Add(-away)}}
+		c.rec.Nodes[1].Since = c.obs.At.Add(-time.Hour)
+		if got := plan.Status(c.rec, &c.obs).Members[1].Health; got != want {
+			t.Errorf("after %v it is %s, want %s", away, got, want)
+		}
+	}
+}

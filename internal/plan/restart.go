@@ -34,6 +34,8 @@ func (v *view) restartReason(n *cluster.Node) string {
 	switch {
 	case n.Member == 0 || n.Agentless || n.Unmanaged && v.rec.Releasing != "":
 		return ""
+	case v.takeoverWaits(n):
+		return ""
 	case n.Unmanaged && !v.restarting(n):
 		return "quorate takes over its etcd"
 	case revision != v.rec.Target && v.target().Complete:
