@@ -1,0 +1,77 @@
+//go:build cluster
+
+package lab
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"quorate.dev/quorate/test/stock"
+)
+
+// BenchmarkKubeadm changes one flag on three nodes by editing their manifests,
+// and then, in the same cluster, with quorate. Each row shows the time taken and
+// the longest stall of any API server. A cluster is adopted once: use -benchtime 1x.
+func BenchmarkKubeadm(b *testing.B) {
+	top := start(b, 3)
+	if _, err := top.kubectl("get", "etcd", "cluster"); err == nil {
+		b.Fatal("this cluster has been adopted already")
+	}
+	var byHand time.Duration
+	row := func(name string, do func(l lab)) {
+		b.Run(name, func(b *testing.B) {
+			l := lab{b, top.dir}
+			l.apiServersReady()
+			var took time.Duration
+			stall := l.whileWriting(l.nodes(), func() {
+				began := time.Now()
+				do(l)
+				took = time.Since(began)
+			})
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(took.Seconds(), "s")
+			b.ReportMetric(stall.Seconds(), "s-stalled")
+			if byHand == 0 {
+				byHand = took
+			} else if name == "FlagWithQuorate" {
+				b.ReportMetric(byHand.Seconds()/took.Seconds(), "times-faster")
+			}
+		})
+	}
+
+	row("FlagByHand", editManifests)
+	top.install(top.image())
+	row("Adoption", func(l lab) {
+		l.must(l.create("{}"))
+		l.settled()
+	})
+	top.guardsReady()
+	row("FlagWithQuorate", func(l lab) {
+		l.patch(`{"etcd":{"extraArgs":{"max-txn-ops":"512"}}}`)
+		l.must(l.kubectl("wait", "etcd/cluster", "--for=condition=Progressing=False", "--timeout="+patience.String()))
+		l.etcdRunsWith("--max-txn-ops=512")
+	})
+	row("ImageChange", func(l lab) {
+		l.patch(`{"etcd":{"image":"` + etcdImage(stock.V37) + `"}}`)
+		l.settled()
+	})
+}
+
+// editManifests goes on to the next node as soon as the edited member is healthy.
+func editManifests(l lab) {
+	const flag = "--max-txn-ops=256"
+	for _, n := range l.nodes() {
+		l.write(n, "/root/etcd.yaml", strings.Replace(l.read(n, etcdManifest), "    - etcd\n", "    - etcd\n    - "+flag+"\n", 1))
+		l.must(l.on(n, "mv", "/root/etcd.yaml", etcdManifest))
+		l.await("etcd is back on "+string(n), func() error {
+			if !slices.ContainsFunc(l.processes(n, "etcd"), func(p process) bool { return slices.Contains(p.Args, flag) }) {
+				return fmt.Errorf("none runs with %s", flag)
+			}
+			_, err := l.on(n, "etcdctl", "--endpoints=https://127.0.0.1:2379", "endpoint", "health")
+			return err
+		})
+	}
+}

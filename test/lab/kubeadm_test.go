@@ -1,0 +1,55 @@
+//go:build cluster
+
+package lab
+
+import (
+	"flag"
+	"slices"
+	"testing"
+)
+
+var all = flag.Bool("all", false, "also run the stages that are too slow for every change")
+
+// slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
+var slow = []string{"KubeadmGoesOn", "SkipEtcdPhases", "MoveNode", "AllVoters"}
+
+// TestKubeadm follows one cluster through its life. Each stage starts from what
+// the one before it left, so the first to fail ends the test.
+func TestKubeadm(t *testing.T) {
+	l := start(t, 1)
+	for _, stage := range []struct {
+		name string
+		run  func(lab)
+	}{
+		{"SingleNode", singleNode},
+		{"Observe", observe},
+		{"Adopt", adopt},
+		{"ChangeFlag", changeFlag},
+		{"BadChanges", badChanges},
+		{"Published", published},
+		{"S3Secret", s3Secret},
+		{"Guard", guard},
+		{"RotateCA", rotateCA},
+		{"KubeadmGoesOn", kubeadmGoesOn},
+		{"FourthNode", fourthNode},
+		{"ReplaceNode", replaceNode},
+		{"SkipEtcdPhases", skipEtcdPhases},
+		{"MoveNode", moveNode},
+		{"WithoutAPIServers", withoutAPIServers},
+		{"PowerCut", powerCut},
+		{"RestoreToTime", restoreToTime},
+		{"Recover", recoverQuorum},
+		{"AllVoters", allVoters},
+		{"ChangeImage", changeImage},
+		{"Uninstall", uninstall},
+		{"Release", release},
+	} {
+		if slices.Contains(slow, stage.name) && !*all {
+			continue
+		}
+		if !t.Run(stage.name, func(t *testing.T) { stage.run(lab{t, l.dir}) }) {
+			l.diagnose()
+			return
+		}
+	}
+}
