@@ -182,11 +182,11 @@ func configIn(pod *corev1.Pod) (v1alpha1.EtcdConfig, error) {
 // done, and what it changed.
 func (s manifestSource) watch(ctx context.Context, target *cluster.Revision, known *cluster.Import) (h cluster.Handover) {
 	pod := s.Pod.Foreign()
-	if h.Foreign = pod != nil; !h.Foreign {
-		return h
-	}
+	// Even before it has written a manifest, kubeadm may be about to stop this member.
 	if len(foreign.Named("kubeadm")) > 0 {
 		h.Busy = "kubeadm is running there"
+	}
+	if h.Foreign = pod != nil; !h.Foreign || h.Busy != "" {
 		return h
 	}
 	site, err := LoadSite(s.Dir)

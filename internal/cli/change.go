@@ -169,6 +169,9 @@ func (a *app) follow(ctx context.Context, n *node, goal plan.Goal, first string)
 			show(seen)
 		case !agentapi.Unavailable(err):
 			return "", err
+		case goal.Kind == plan.Released && errors.Is(err, agentapi.ErrNoAgent) && a.released():
+			// On a kubeadm node the agent's last act is to remove its own pod.
+			return "every member runs without quorate", nil
 		case !pause(ctx, 10*retryPause):
 			return "", stopped(ctx, last)
 		default:

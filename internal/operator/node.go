@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -27,6 +28,10 @@ func (o *operator) tendNode(ctx context.Context) error {
 	}
 	if o.released(etcd) {
 		o.fit.Store(true)
+		// The agent stays until it has forgotten the cluster.
+		if _, err := os.Stat(o.Dir.Record()); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 		return store.Remove(o.Kubeadm.Manifest(kubeadm.Agent))
 	}
 	nodes, err := o.kube.controlPlane(ctx)
@@ -87,12 +92,30 @@ func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error
 	if err != nil {
 		return err
 	}
+	if o.mayBeFlapping(h.agent, pod) {
+		return nil
+	}
 	mountBackups(pod, h.agent, record)
 	changed, err := kubeadm.WritePod(o.Kubeadm.Manifest(kubeadm.Agent), pod)
 	if changed && err == nil {
 		slog.Info("installed the agent", "image", o.image)
 	}
 	return err
+}
+
+// mayBeFlapping holds back a change of address until it has lasted, so that an
+// interface that is down for a moment does not move the member to another.
+func (o *operator) mayBeFlapping(old, next *corev1.Pod) bool {
+	const lasting = 15 * time.Second
+	if old == nil {
+		return false
+	}
+	was, _ := kubeadm.Flag(old, "address")
+	if is, _ := kubeadm.Flag(next, "address"); is == was || o.addressHeld.IsZero() {
+		o.addressHeld = time.Now()
+		return is != was
+	}
+	return time.Since(o.addressHeld) < lasting
 }
 
 // enroll has this node's agent join the cluster of any other control-plane

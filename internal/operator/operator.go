@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
@@ -40,6 +41,8 @@ type operator struct {
 	image string
 	// fit is set while this node's agent can speak for the cluster.
 	fit atomic.Bool
+	// addressHeld is when the host was last seen with the agent's address.
+	addressHeld time.Time
 }
 
 // Run runs the operator until ctx ends.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -93,7 +94,15 @@ func (l lab) drain(n node, timeout time.Duration) error {
 
 func (l lab) drainIsHeldUp(n node) {
 	l.Helper()
-	l.contains(fmt.Sprint(l.drain(n, 3*time.Second)), "disruption budget")
+	l.await("the budget refuses to drain "+string(n), func() error {
+		err := l.drain(n, 3*time.Second)
+		if err == nil {
+			l.Fatalf("%s was drained", n)
+		} else if strings.Contains(err.Error(), "disruption budget") {
+			return nil
+		}
+		return err
+	})
 	l.must(l.kubectl("uncordon", string(n)))
 }
 
