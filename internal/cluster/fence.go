@@ -42,6 +42,8 @@ type Holding struct {
 	Data          Data  `json:"data"`
 	InUse         bool  `json:"inUse,omitempty"`
 	StoreRevision int64 `json:"storeRevision,omitempty"`
+	// Damaged says why the database beside the log cannot be opened.
+	Damaged string `json:"damaged,omitempty"`
 	// Archived is the newest archive, and Archive its path.
 	Archived Data   `json:"archived,omitzero"`
 	Archive  string `json:"archive,omitempty"`

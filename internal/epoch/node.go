@@ -93,8 +93,10 @@ func (n *Node) Survey(context.Context, agentapi.None) (cluster.Holding, error) {
 	dataDir := n.DataDir()
 	h := cluster.Holding{Report: n.Report(), Fence: n.Fence(n.Replica.Get().Record), InUse: datadir.InUse(dataDir), Data: datadir.Inspect(dataDir)}
 	if !h.InUse {
-		info, _ := dbfile.Inspect(datadir.Database(dataDir)) // then nothing is known
-		h.StoreRevision = info.Revision
+		info, err := dbfile.Inspect(datadir.Database(dataDir))
+		if h.StoreRevision = info.Revision; err != nil && h.Data.Kind == cluster.LogData {
+			h.Damaged = err.Error()
+		}
 	}
 	source := dataDir
 	if archives, _ := datadir.Archives(dataDir); len(archives) > 0 && h.Data.Kind != cluster.LogData {

@@ -179,6 +179,8 @@ func (s *succession) standing(n *cluster.Node) string {
 func (s *succession) describeLog(n *cluster.Node) string {
 	log, _, ok := s.log(n)
 	switch data := s.held[n.ID].Data; {
+	case ok && s.held[n.ID].Damaged != "":
+		return fmt.Sprintf("%s, log ends at term %d, index %d; its database cannot be read: %s", s.standing(n), log.LastTerm, log.LastIndex, s.held[n.ID].Damaged)
 	case ok:
 		return fmt.Sprintf("%s, log ends at term %d, index %d", s.standing(n), log.LastTerm, log.LastIndex)
 	case data.Problem != "":
@@ -201,7 +203,8 @@ func (s *succession) chooseSurvivor() error {
 	}
 	voted := func(n *cluster.Node) bool { return s.standing(n) == "voter" }
 	roomy := func(n *cluster.Node) bool { return s.held[n.ID].Cramped == "" }
-	best := slices.MaxFunc(prefer(survivors, voted, roomy, counts), func(a, b *cluster.Node) int {
+	intact := func(n *cluster.Node) bool { return s.held[n.ID].Damaged == "" }
+	best := slices.MaxFunc(prefer(survivors, intact, voted, roomy, counts), func(a, b *cluster.Node) int {
 		x, _, _ := s.log(a)
 		y, _, _ := s.log(b)
 		return cmp.Or(cmp.Compare(x.LastTerm, y.LastTerm), cmp.Compare(x.LastIndex, y.LastIndex))

@@ -50,6 +50,7 @@ func (r *ruin) with(id cluster.NodeID, change func(*cluster.Node, *cluster.Holdi
 func TestRecoveryChoosesAndSaysWhatIsLost(t *testing.T) {
 	learner := func(n *cluster.Node, _ *cluster.Holding) { n.Learner = true }
 	cramped := func(_ *cluster.Node, h *cluster.Holding) { h.Cramped = "too little disk" }
+	damaged := func(_ *cluster.Node, h *cluster.Holding) { h.Damaged = "it is empty" }
 	for name, c := range map[string]struct {
 		*ruin
 		founder cluster.NodeID
@@ -61,6 +62,7 @@ func TestRecoveryChoosesAndSaysWhatIsLost(t *testing.T) {
 		"a voter before a learner":       {newRuin().log("n1", 2, 9).log("n2", 2, 9).with("n1", learner), "n2", "n1: learner"},
 		"only a learner":                 {newRuin().log("n1", 2, 9).with("n1", learner), "n1", "no voter survives, and n1 was only a learner"},
 		"an equal log with room":         {newRuin().log("n1", 2, 9).log("n2", 2, 9).with("n1", cramped), "n2", "chose n2"},
+		"an equal log that can be used":  {newRuin().log("n1", 2, 9).log("n2", 2, 9).with("n1", damaged), "n2", "its database cannot be read: it is empty"},
 		"never an older log for room":    {newRuin().log("n1", 2, 9).log("n2", 2, 8).with("n1", cramped), "", "n1 has the newest log, but too little disk"},
 		"disks from an old image": {newRuin().log("n1", 2, 9).log("n2", 2, 9).log("n3", 2, 9).with("n2", func(_ *cluster.Node, h *cluster.Holding) {
 			h.Report.Acknowledged = map[cluster.MemberID]uint64{4: 30}
