@@ -150,7 +150,8 @@ func (h *Handover) begin(ctx context.Context, step int64) error {
 
 func (h *Handover) tendTakeover(ctx context.Context, orders cluster.Orders) (err error) {
 	a, source := &h.attempt, h.host.source()
-	if a.Stage == stopping {
+	switch a.Stage {
+	case stopping:
 		// A keeper that the kubelet starts must not find the orders of an earlier time.
 		if err := keeper.WriteOrders(h.host.Dir, orders); err != nil {
 			return err
@@ -160,8 +161,9 @@ func (h *Handover) tendTakeover(ctx context.Context, orders cluster.Orders) (err
 		} else if err = ctx.Err(); err == nil {
 			err = h.advance(undoing, stopErr.Error())
 		}
-	} else if a.Stage == onTrial {
+	case onTrial:
 		err = h.judge(orders)
+	default:
 	}
 	if err != nil || a.Stage != undoing {
 		return err

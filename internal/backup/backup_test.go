@@ -152,16 +152,16 @@ func TestForeignSnapshots(t *testing.T) {
 	}
 	scrambled := bare[:2*4096] + strings.Repeat("\xff", len(bare)-2*4096)
 	for from, want := range map[string]string{
-		s.File("flipped", strings.Replace(snapshot, "vvvv", "vvvw", -1)): "altered",
-		s.File("cut", snapshot[:len(snapshot)-7]):                        "truncated",
-		s.File("cut-at-a-page", snapshot[:len(bare)-4096]):               "truncated",
-		s.File("scrambled", scrambled):                                   "damaged",
-		s.File("text", "apiVersion: v1\n"):                               "not an etcd database",
-		s.File("empty", ""):                                              "empty",
-		s.Path("nothing"):                                                "does not exist",
-		s.Path("m1"):                                                     "a running etcd",
-		s.Path("pki"):                                                    "holds no complete backup",
-		s.Path("m1", "member", "snap", "db"):                             "a running etcd",
+		s.File("flipped", strings.ReplaceAll(snapshot, "vvvv", "vvvw")): "altered",
+		s.File("cut", snapshot[:len(snapshot)-7]):                       "truncated",
+		s.File("cut-at-a-page", snapshot[:len(bare)-4096]):              "truncated",
+		s.File("scrambled", scrambled):                                  "damaged",
+		s.File("text", "apiVersion: v1\n"):                              "not an etcd database",
+		s.File("empty", ""):                                             "empty",
+		s.Path("nothing"):                                               "does not exist",
+		s.Path("m1"):                                                    "a running etcd",
+		s.Path("pki"):                                                   "holds no complete backup",
+		s.Path("m1", "member", "snap", "db"):                            "a running etcd",
 	} {
 		_, _, err := s.fetch(Request{From: dest.Location{Path: from}})
 		wantError(t, err, want)
@@ -250,11 +250,11 @@ func TestRetention(t *testing.T) {
 		for i, name := range c.have {
 			backups = append(backups, Backup{Location: string(name), Manifest: Manifest{Stale: name < 'a', Time: now.Add(time.Duration(i-len(c.have)) * time.Hour)}})
 		}
-		var got string
+		var expired strings.Builder
 		for _, b := range c.retention.expired(backups, now) {
-			got += b.Location
+			expired.WriteString(b.Location)
 		}
-		if got != c.expired {
+		if got := expired.String(); got != c.expired {
 			t.Errorf("%+v of %s expires %q, want %q", c.retention, c.have, got, c.expired)
 		}
 	}

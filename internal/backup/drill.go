@@ -29,7 +29,7 @@ func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string) (v1a
 	if err != nil {
 		return none, err
 	}
-	defer os.RemoveAll(work)
+	defer func() { _ = os.RemoveAll(work) }()
 	db := filepath.Join(work, "db")
 	fetched, err := s.Fetch(ctx, db, LogRoom)
 	if err != nil {

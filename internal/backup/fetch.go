@@ -197,7 +197,7 @@ func Export(ctx context.Context, s Source, out string) (Fetched, error) {
 	if err != nil {
 		return Fetched{}, err
 	}
-	defer os.RemoveAll(work)
+	defer func() { _ = os.RemoveAll(work) }()
 	db := filepath.Join(work, "db")
 	fetched, err := s.Fetch(ctx, db, 0)
 	if err != nil {

@@ -135,7 +135,7 @@ func (s memberData) Fetch(ctx context.Context, db string, spare int64) (f Fetche
 		return f, err
 	}
 	work := db + ".replay"
-	defer os.RemoveAll(work)
+	defer func() { _ = os.RemoveAll(work) }()
 	replayed, err := scratch.ReplayLog(ctx, scratch.BuiltIn(), string(s), work)
 	if err == nil {
 		f.Info, err = dbfile.Inspect(replayed)

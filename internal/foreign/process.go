@@ -129,8 +129,9 @@ func Listening(ctx context.Context, address string) []Process {
 	if err != nil {
 		return nil
 	}
-	v4, _ := fs.NetTCP() // A kernel may lack either family.
-	v6, _ := fs.NetTCP6()
+	// A kernel may lack either family.
+	v4, _ := fs.NetTCP()  //nolint:staticcheck // Its successor needs a kernel module that a host may lack.
+	v6, _ := fs.NetTCP6() //nolint:staticcheck // As above.
 	var sockets []string
 	for _, s := range slices.Concat(v4, v6) {
 		if s.St == stateListen && strconv.FormatUint(s.LocalPort, 10) == port &&

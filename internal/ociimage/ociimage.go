@@ -46,7 +46,7 @@ func WriteArchive(path, image string, binaries ...Binary) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	oci, err := layout.Write(dir, empty.Index)
 	if err != nil {
 		return err

@@ -141,10 +141,9 @@ func (a *admission) hold(ref string) error {
 		return err
 	}
 	a.goal = Goal{Kind: Held, Node: n.ID}
-	for _, other := range a.v.nodes(func(m *cluster.Node) bool { return m.Hold != "" }) {
-		if other == n {
-			return a.already("%s is already held for maintenance", n.Name)
-		}
+	if other := a.v.holder(); other == n {
+		return a.already("%s is already held for maintenance", n.Name)
+	} else if other != nil {
 		return fmt.Errorf("%s is held for maintenance, and only one node can be; run `quorate maintenance end %[1]s` first", other.Name)
 	}
 	others := without(a.v.voters(), n)

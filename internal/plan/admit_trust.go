@@ -28,11 +28,12 @@ func (v *view) checkRotation() error {
 
 func (a *admission) rotateCA(to cluster.Authority) error {
 	a.goal = Goal{Kind: Rotated, Number: a.Trust.Generation}
-	switch t := a.Trust; {
-	case t.Phase == cluster.TrustingBoth || t.Phase == cluster.Trusted || t.Phase == cluster.SwitchingLeaves:
+	switch a.Trust.Phase {
+	case cluster.TrustingBoth, cluster.Trusted, cluster.SwitchingLeaves:
 		return a.already("a CA rotation is already under way")
-	case t.Phase == cluster.DroppingOld:
+	case cluster.DroppingOld:
 		return errors.New("the last rotation is still dropping its old CA; wait for it with `quorate wait`")
+	case cluster.NotRotating, cluster.Switched:
 	}
 	if err := a.v.checkRotation(); err != nil {
 		return err

@@ -135,6 +135,8 @@ func (v *view) describe(step *cluster.Step) string {
 		what = fmt.Sprintf("compact the history up to store revision %d", step.StoreRevision)
 	case cluster.StepAPIServer:
 		what = "restart the API server on " + name
+	case cluster.StepRelease:
+		what = "hand back the etcd on " + name
 	case cluster.StepHold:
 		what = "hold " + name + " for maintenance"
 	}

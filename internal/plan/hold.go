@@ -7,14 +7,25 @@ func (v *view) held(n *cluster.Node) bool {
 	return v.rec.Step != nil && v.rec.Step.Kind == cluster.StepHold && v.rec.Step.Node == n.ID
 }
 
-func (v *view) beginHold() *Decision {
-	for _, n := range v.nodes(func(n *cluster.Node) bool { return n.Hold != "" }) {
-		if why := v.cannotStop(n, true); why != "" && n.Member != 0 {
-			return wait("%s cannot go down for maintenance yet: %s", n.Name, why)
+// holder returns the node for which a hold has been asked, or nil.
+func (v *view) holder() *cluster.Node {
+	for i, n := range v.rec.Nodes {
+		if n.Hold != "" {
+			return &v.rec.Nodes[i]
 		}
-		return v.edit().begin(cluster.Step{Kind: cluster.StepHold, Reason: n.Hold}, n).write()
 	}
 	return nil
+}
+
+func (v *view) beginHold() *Decision {
+	n := v.holder()
+	if n == nil {
+		return nil
+	}
+	if why := v.cannotStop(n, true); why != "" && n.Member != 0 {
+		return wait("%s cannot go down for maintenance yet: %s", n.Name, why)
+	}
+	return v.edit().begin(cluster.Step{Kind: cluster.StepHold, Reason: n.Hold}, n).write()
 }
 
 func (v *view) carryOnHold(n *cluster.Node) *Decision {

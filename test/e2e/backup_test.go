@@ -137,6 +137,6 @@ func TestContinuousBackupAndRestoreToATime(t *testing.T) {
 		t.Errorf("want two backups and two windows in:\n%s", listing)
 	}
 	n.Must("restore", to, "--to-time", at.Format(time.RFC3339Nano), "--yes")
-	holdsKey(t, "key", "wanted", c.Nodes()...)
+	holdsKey(t, "wanted", c.Nodes()...)
 	stored(n, setKey(t, n, "key", "in the new epoch"))
 }

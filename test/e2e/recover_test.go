@@ -29,7 +29,7 @@ func TestRecoverAndTheOldMajorityReturns(t *testing.T) {
 	if s := c.WaitVoters(c.Nodes()...); s.Epoch != 2 {
 		t.Fatalf("the old majority did not rejoin:\n%s", s)
 	}
-	holdsKey(t, "key", "of the new epoch", gone...)
+	holdsKey(t, "of the new epoch", gone...)
 }
 
 // make test-cluster does this twenty times.
@@ -56,23 +56,24 @@ func TestRecoverPicksTheNewerOfTwoSurvivors(t *testing.T) {
 	r := older.Run("recover", "--yes")
 	r.OK()
 	mentions(t, r.Stderr, "chose "+newer.Name, older.Name+": voter, log ends")
-	holdsKey(t, "key", "only the newer has it", older, newer)
+	holdsKey(t, "only the newer has it", older, newer)
 }
 
 func TestOnlySurvivorIsNoVoter(t *testing.T) {
 	t.Parallel()
 	lose := func(t *testing.T, voter, survivor *harness.Node, standing string) {
+		t.Helper()
 		voter.PowerOff()
 		survivor.WaitStatus("the quorum is lost", func(s harness.Status) bool { return strings.Contains(s.Next, "quorate recover") })
 		mentions(t, survivor.Must("recover", "--dry-run"), "no voter survives", "only a "+standing, "will be lost")
 		survivor.Must("recover", "--yes")
-		holdsKey(t, "key", "early", survivor)
+		holdsKey(t, "early", survivor)
 	}
 	t.Run("removed", func(t *testing.T) {
 		t.Parallel()
 		c := harness.Start(t, 2, "")
 		setKey(t, c.Any(), "key", "early")
-		holdsKey(t, "key", "early", c.Nodes()...)
+		holdsKey(t, "early", c.Nodes()...)
 		for _, n := range c.Nodes() {
 			labelData(t, n)
 		}
@@ -146,14 +147,14 @@ func TestTwoEpochsWaitForAPerson(t *testing.T) {
 			return strings.Contains(s.Next, "two epochs exist") && s.Is(v1alpha1.Degraded)
 		})
 	}
-	holdsKey(t, "key", "old epoch", pair...)
-	holdsKey(t, "key", "new epoch", lone)
+	holdsKey(t, "old epoch", pair...)
+	holdsKey(t, "new epoch", lone)
 
 	pair[0].Must("recover", "--yes")
 	if s := c.WaitVoters(c.Nodes()...); s.Epoch != 3 {
 		t.Fatalf("after the choice:\n%s", s)
 	}
-	holdsKey(t, "key", "old epoch", c.Nodes()...)
+	holdsKey(t, "old epoch", c.Nodes()...)
 }
 
 func TestOneSlowMemberThenTwo(t *testing.T) {

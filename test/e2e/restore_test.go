@@ -35,8 +35,9 @@ func setKey(t *testing.T, n *harness.Node, key, value string) (revision int64) {
 }
 
 // holdsKey ends the test unless a key has the value on each node; "" is none.
-func holdsKey(t *testing.T, key, want string, nodes ...*harness.Node) {
+func holdsKey(t *testing.T, want string, nodes ...*harness.Node) {
 	t.Helper()
+	const key = "key"
 	for _, n := range nodes {
 		if got := n.Must("etcdctl", "get", key, "--print-value-only", "--command-timeout=60s", "--endpoints", n.Address.ClientURL()); got != want {
 			t.Fatalf("on %s, %s is %q; want %q", n, key, got, want)
@@ -75,7 +76,7 @@ func TestRestoreBeneathWatchers(t *testing.T) {
 	if !after.HasVoters(nodes...) || after.Epoch != 2 || after.ClusterID == before.ClusterID || !strings.Contains(after.Next, "paused") {
 		t.Fatalf("after the restore:\n%s", after)
 	}
-	holdsKey(t, "key", "backed up", nodes...)
+	holdsKey(t, "backed up", nodes...)
 	if revision := setKey(t, nodes[0], "other", ""); revision <= served {
 		t.Errorf("the revision went back from %d to %d", served, revision)
 	}
@@ -97,7 +98,7 @@ func TestRestoreBeneathWatchers(t *testing.T) {
 	harness.Check(t, err)
 	nodes[0].Must("restore", archives[0], "--yes", "--no-wait")
 	nodes[0].WaitStatus("the founder serves", func(s harness.Status) bool { return s.Epoch == 3 && s.Is(v1alpha1.Available) })
-	holdsKey(t, "key", "lost", nodes[0])
+	holdsKey(t, "lost", nodes[0])
 }
 
 func TestRestoreKilledHalfWay(t *testing.T) {
@@ -139,7 +140,7 @@ func TestRestoreKilledHalfWay(t *testing.T) {
 	if s := c.WaitVoters(n1, n2); s.Epoch != 1 {
 		t.Fatalf("after the abort:\n%s", s)
 	}
-	holdsKey(t, "key", "newer", n1, n2)
+	holdsKey(t, "newer", n1, n2)
 
 	// Another node resumes it, and is cut off in turn after it has committed.
 	interrupt()
@@ -150,7 +151,7 @@ func TestRestoreKilledHalfWay(t *testing.T) {
 	harness.Check(t, os.Remove(filepath.Join(n2.DataDir, "archive")))
 	powerCut()
 	n1.WaitStatus("the new epoch has both voters", func(s harness.Status) bool { return s.Epoch == 2 && s.HasVoters(n1, n2) })
-	holdsKey(t, "key", "backed up", n1, n2)
+	holdsKey(t, "backed up", n1, n2)
 	if now, err := os.ReadFile(saved); err != nil || !bytes.Equal(now, source) {
 		t.Errorf("the source was changed: %v", err)
 	}
@@ -203,5 +204,5 @@ func TestWholeSiteComesBackOnABlankHost(t *testing.T) {
 	if s := c.WaitVoters(c.Nodes()...); s.Epoch != 2 {
 		t.Errorf("the cluster does not follow the backup's epoch:\n%s", s)
 	}
-	holdsKey(t, "key", "backed up", c.Nodes()...)
+	holdsKey(t, "backed up", c.Nodes()...)
 }

@@ -26,10 +26,11 @@ func (s *schedule) converge() {
 	for _, n := range w.nodes {
 		w.revive(n)
 	}
-	deadline, helped, flaw := w.now+patience, w.now, ""
+	deadline, helped := w.now+patience, w.now
 	for w.broken == nil {
 		w.tick(w.pace())
-		if flaw = w.flaw(); flaw == "" && w.calm() {
+		flaw := w.flaw()
+		if flaw == "" && w.calm() {
 			return
 		}
 		if line := s.remedy(w.now-max(helped, w.lastEffect) > personDelay || w.now-helped > 4*personDelay); line != "" && w.now-helped > 2*time.Second {

@@ -257,7 +257,7 @@ func (w *World) judgeChange(r *round, a *plan.Action, before membership) {
 	entry, step, n := w.settled.NodeOf(a.Member), w.settled.Step, w.runner(before.raft, a.Member)
 	promoting := a.Kind == plan.PromoteLearner
 	switch {
-	case entry == nil || entry.Doomed == "" && !(promoting && step != nil && step.Kind == cluster.StepPromote && step.Member == a.Member):
+	case entry == nil || entry.Doomed == "" && (!promoting || step == nil || step.Kind != cluster.StepPromote || step.Member != a.Member):
 		w.broke(2, "etcd was told to %s member %s, and the record no longer intends that", a.Kind, a.Member)
 	case promoting && !w.harmedSince(*m, r.harms) && entry.Doomed == "" && (n == nil || !n.etcd.ready || !w.awake(n, before.raft)):
 		w.broke(5, "member %s was promoted while it was not alive", a.Member)

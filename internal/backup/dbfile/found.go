@@ -55,7 +55,7 @@ func Found(db, dataDir string, f Founder) (Founded, error) {
 	// scan the database several times. So it restores an empty one, and what it
 	// wrote there is carried over.
 	seed, token := db+".seed", rand.Text()
-	defer os.Remove(seed)
+	defer func() { _ = os.Remove(seed) }()
 	if err := update(seed, func(tx *bolt.Tx) error { return resetBuckets(tx, schema.AllBuckets...) }); err != nil {
 		return Founded{}, err
 	}

@@ -112,7 +112,7 @@ type watchedReader struct {
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value ends a stream
+	if err != nil && err != io.EOF { // Only the bare value ends a stream.
 		w.err = err
 		return 0, errors.New("the source failed")
 	}

@@ -28,11 +28,15 @@ func TestBucket(t *testing.T) {
 	}, "", func(string) string { return "" })
 	harness.Check(t, err)
 	openWith := func(t *testing.T, bucket string, a Access) Destination {
+		t.Helper()
 		d, err := Open(Location{bucket, "/" + rand.Text() + "/etcd"}, a)
 		harness.Check(t, err)
 		return d
 	}
-	open := func(t *testing.T) Destination { return openWith(t, s3.Bucket, access) }
+	open := func(t *testing.T) Destination {
+		t.Helper()
+		return openWith(t, s3.Bucket, access)
+	}
 	suite(t, open)
 
 	t.Run("refusals name their cause", func(t *testing.T) {

@@ -32,7 +32,7 @@ func (d directory) Put(ctx context.Context, name string, r io.Reader, sizeHint i
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
+	defer func() { _ = os.Remove(f.Name()) }()
 	w := store.NewBulkWriter(ctx, f)
 	_, err = io.CopyBuffer(w, r, make([]byte, min(max(sizeHint, 4<<10), 1<<20)))
 	if err == nil {

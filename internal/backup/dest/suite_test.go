@@ -46,6 +46,7 @@ func list(t *testing.T, d Destination, folder string) []Object {
 
 // suite is what every destination must do. open returns an empty one.
 func suite(t *testing.T, open func(*testing.T) Destination) {
+	t.Helper()
 	t.Run("put, replace and delete", func(t *testing.T) {
 		d := open(t)
 		const name = "a/b/ü +%.json"
@@ -106,5 +107,8 @@ func suite(t *testing.T, open func(*testing.T) Destination) {
 }
 
 func TestDirectory(t *testing.T) {
-	suite(t, func(t *testing.T) Destination { return directory(t.TempDir() + "/not/yet") })
+	suite(t, func(t *testing.T) Destination {
+		t.Helper()
+		return directory(t.TempDir() + "/not/yet")
+	})
 }

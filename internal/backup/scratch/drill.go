@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -76,7 +77,7 @@ func digestAt(ctx context.Context, kv pb.KVClient, revision int64) (dbfile.Diges
 		for _, item := range page.GetKvs() {
 			d.Add(item)
 			size += int64(len(item.Key) + len(item.Value))
-			request.Key = append(item.Key[:len(item.Key):len(item.Key)], 0)
+			request.Key = slices.Concat(item.Key, []byte{0})
 		}
 		if !page.GetMore() {
 			return d, nil
