@@ -47,6 +47,9 @@ func (s manifestSource) inspect(_ context.Context, m *Member, config *v1alpha1.E
 	if !runsAs(m.command, pod) {
 		return "", fmt.Errorf("the etcd that runs is not the one in %s: wait for the kubelet, or see why it does not apply that file", s.Pod.Manifest())
 	}
+	if err := checkProbeURL(listenersOf(flagsIn(pod)).Metrics, s.Address); err != nil {
+		return "", err
+	}
 	tls := s.Layout()
 	for _, want := range [][2]string{
 		{"trusted-ca-file", tls.CA}, {"cert-file", tls.Server.Cert}, {"key-file", tls.Server.Key},
@@ -65,6 +68,20 @@ func (s manifestSource) inspect(_ context.Context, m *Member, config *v1alpha1.E
 		}
 	}
 	return "rewrite " + s.Pod.Manifest(), nil
+}
+
+// checkProbeURL refuses an etcd that the kubelet could not probe where the guard
+// pods, and a released manifest, tell it to.
+func checkProbeURL(metricsURLs []string, address cluster.Address) error {
+	want := "http://" + address.EtcdMetrics()
+	port := want[strings.LastIndexByte(want, ':'):]
+	reaches := func(url string) bool {
+		return slices.Contains([]string{want, "http://localhost" + port, "http://0.0.0.0" + port, "http://[::]" + port}, url)
+	}
+	if len(metricsURLs) > 0 && !slices.ContainsFunc(metricsURLs, reaches) {
+		return fmt.Errorf("etcd's --listen-metrics-urls must include %s, where the kubelet probes it: add that", want)
+	}
+	return nil
 }
 
 // runsAs reports whether a process has the flags of a manifest. Their values may
