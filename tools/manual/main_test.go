@@ -69,7 +69,15 @@ var invocation = regexp.MustCompile("(?m)(?:`|^\\s*|\\| |\\$\\()quorate ([a-z][^
 
 func TestCommandsInTheManualExist(t *testing.T) {
 	code := regexp.MustCompile("(?s)```sh\n.*?```|`[^`]+`")
+	block := regexp.MustCompile("(?s)```.*?```")
 	for file, text := range manual(t) {
+		// The fence of a block in another language would open inline code.
+		text = block.ReplaceAllStringFunc(text, func(b string) string {
+			if strings.HasPrefix(b, "```sh\n") {
+				return b
+			}
+			return ""
+		})
 		for _, match := range invocation.FindAllStringSubmatch(strings.Join(code.FindAllString(text, -1), "\n"), -1) {
 			cmd, args, err := cli.Root().Find(strings.Fields(match[1]))
 			if err != nil {
