@@ -1,6 +1,6 @@
 // Package backup writes and reads quorate's backups: snapshots that describe
-// themselves, and segments of the changes between them. docs/formats.md gives
-// the layout.
+// themselves, and segments of the changes between them.
+// docs/reference/formats.md gives the layout.
 package backup
 
 import (
