@@ -21,7 +21,6 @@ func TestNoRoomToDefragment(t *testing.T) {
 	n := c.NewNode()
 	harness.Check(t, os.MkdirAll(n.DataDir, 0o700))
 	harness.Check(t, unix.Mount("tmpfs", n.DataDir, "tmpfs", 0, "size=512m,mode=0700"))
-	t.Cleanup(func() { harness.Check(t, unix.Unmount(n.DataDir, unix.MNT_DETACH)) })
 	n.Start()
 	c.Join(n)
 	w := c.Write()

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -22,6 +23,9 @@ type Node struct {
 	Address cluster.Address
 	Dir     store.Dir
 	DataDir string
+	// Launcher, if set, is a command that the agent's is appended to. It must
+	// replace itself with the agent.
+	Launcher []string
 
 	tb      testing.TB
 	cluster *Cluster
@@ -35,6 +39,10 @@ func (n *Node) AgentCommand() *exec.Cmd {
 	n.tb.Helper()
 	cmd := n.Command("agent", "--name", n.Name, "--address", n.Address.String(), "--data-dir", n.DataDir)
 	cmd.Env = append(cmd.Env, sweep.Mark(string(n.Dir)))
+	if len(n.Launcher) > 0 {
+		cmd.Args = slices.Concat(n.Launcher, cmd.Args)
+		cmd.Path, cmd.Err = exec.LookPath(n.Launcher[0])
+	}
 	return cmd
 }
 

@@ -5,9 +5,13 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"log"
 	"os"
+	"slices"
+	"strings"
+	"syscall"
 
 	"quorate.dev/quorate/test/harness/sweep"
 )
@@ -24,7 +28,18 @@ func main() {
 	if os.Getenv("QUORATE_TEST_KEEP") != "" {
 		return
 	}
-	if err := os.RemoveAll(dir); err != nil {
+	if err := errors.Join(unmount(dir), os.RemoveAll(dir)); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// unmount detaches what is mounted below dir, the latest first.
+func unmount(dir string) error {
+	mounts, err := os.ReadFile("/proc/self/mounts")
+	for _, line := range slices.Backward(strings.Split(string(mounts), "\n")) {
+		if fields := strings.Fields(line); len(fields) > 1 && strings.HasPrefix(fields[1], dir+"/") {
+			err = errors.Join(err, syscall.Unmount(fields[1], syscall.MNT_DETACH))
+		}
+	}
+	return err
 }

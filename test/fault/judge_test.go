@@ -1,0 +1,181 @@
+//go:build cluster
+
+package fault
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/store"
+	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/harness/sweep"
+)
+
+// excuse is how long after a member last served quorate may still count on it:
+// the age of a probe that may be acted on, and the time that a stop takes.
+const excuse = plan.ActWithin + 2*time.Second
+
+// judge tells a loss of quorum that quorate caused from one that a fault did.
+// Whenever a member that no fault has touched stops, the other voters must make
+// a quorum. It goes by the processes, and not by what quorate reports.
+type judge struct {
+	machines []*machine
+	client   *clientv3.Client
+
+	mu     sync.Mutex
+	victim *machine
+	served map[*machine]time.Time
+	stops  int
+	blame  []string
+}
+
+func newJudge(s *site) *judge {
+	j := &judge{machines: s.machines, client: s.client, served: map[*machine]time.Time{}}
+	var running sync.WaitGroup
+	ctx := s.t.Context()
+	s.t.Cleanup(running.Wait)
+	for _, m := range s.machines {
+		running.Go(func() { j.probe(ctx, m) })
+		running.Go(func() { j.watch(ctx, m) })
+	}
+	return j
+}
+
+// expect names the machine that faults will strike from now on.
+func (j *judge) expect(victim *machine) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.victim = victim
+}
+
+// verdict returns how many stops were judged, and those that cost the quorum.
+func (j *judge) verdict() (stops int, blame []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.stops, slices.Clone(j.blame)
+}
+
+func (j *judge) probe(ctx context.Context, m *machine) {
+	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
+		if m.serves(ctx) {
+			j.mu.Lock()
+			j.served[m] = time.Now()
+			j.mu.Unlock()
+		}
+	}
+}
+
+// runningEtcd returns the ID of the machine's etcd if that has come up and lives, or else 0.
+func (m *machine) runningEtcd() int {
+	status, _ := store.Load[cluster.KeeperStatus](m.Dir.KeeperStatus()) // There is none before a keeper has run.
+	if status == nil || status.State != cluster.KeeperRunning || !sweep.Alive(status.EtcdPID) {
+		return 0
+	}
+	return status.EtcdPID
+}
+
+func (j *judge) watch(ctx context.Context, m *machine) {
+	for pid := 0; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		if pid != 0 && !sweep.Alive(pid) {
+			j.stopped(ctx, m)
+			pid = 0
+		}
+		if pid == 0 {
+			pid = m.runningEtcd()
+		}
+	}
+}
+
+func (j *judge) stopped(ctx context.Context, m *machine) {
+	j.mu.Lock()
+	at, victim := time.Now(), j.victim
+	up := slices.DeleteFunc(slices.Clone(j.machines), func(other *machine) bool {
+		if other == victim {
+			return at.Sub(j.served[other]) > excuse
+		}
+		return other == m || other.runningEtcd() == 0
+	})
+	j.mu.Unlock()
+	if m == victim {
+		return
+	}
+	// A stop for good follows the member's removal, which the list must reflect.
+	voters := j.voters(ctx)
+	left := slices.DeleteFunc(up, func(other *machine) bool { return !slices.Contains(voters, other) })
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.stops++; slices.Contains(voters, m) && len(left) < cluster.Quorum(len(voters)) {
+		j.blame = append(j.blame, fmt.Sprintf("at %s %s stopped, which left %v of the voters %v", at.Format("15:04:05.000"), m, left, voters))
+	}
+}
+
+// voters returns the voters as soon as a quorum can name them.
+func (j *judge) voters(ctx context.Context) []*machine {
+	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		list, err := j.client.MemberList(attempt)
+		cancel()
+		if err == nil {
+			return slices.DeleteFunc(slices.Clone(j.machines), func(m *machine) bool {
+				return !slices.ContainsFunc(list.Members, func(member *etcdserverpb.Member) bool {
+					return !member.IsLearner && slices.Contains(member.PeerURLs, m.Address.PeerURL())
+				})
+			})
+		}
+	}
+	return nil
+}
+
+// The test stops a member as a reckless operator would, long after another hung.
+func TestJudgeBlamesAStopThatCostsTheQuorum(t *testing.T) {
+	s := newSite(t, 1)
+	s.elder().Must("apply", "-f", s.Spec("voters: 3\npaused: true"), "--no-wait")
+	voters, j := s.votersOf(s.elder().Status()), newJudge(s)
+	judged := func(count int) (blame []string) {
+		harness.Eventually(t, "the stop is judged", func() error {
+			var stops int
+			if stops, blame = j.verdict(); stops < count {
+				return fmt.Errorf("%d are", stops)
+			}
+			return nil
+		})
+		return blame
+	}
+	harness.Eventually(t, "the judge has seen every voter", func() error {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		if len(j.served) < len(voters) {
+			return fmt.Errorf("it has seen %v", j.served)
+		}
+		return nil
+	})
+
+	voters[0].Kill(harness.Etcd)
+	if blame := judged(1); len(blame) > 0 {
+		t.Fatalf("a stop that kept the quorum was blamed: %v", blame)
+	}
+	s.awaitCalm()
+
+	j.expect(voters[1])
+	voters[1].Freeze(harness.Etcd)
+	harness.Consistently(t, excuse+time.Second, "the frozen member is down", func() error {
+		if voters[1].serves(t.Context()) {
+			return fmt.Errorf("%s serves", voters[1])
+		}
+		return nil
+	})
+	voters[2].Kill(harness.Etcd)
+	if blame := judged(2); len(blame) != 1 {
+		t.Fatalf("want one stop blamed, got %v", blame)
+	}
+}

@@ -1,0 +1,170 @@
+//go:build cluster
+
+package fault
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/history"
+)
+
+var (
+	seed     = flag.Uint64("seed", 1, "decides the work, the faults, their victims and their moments")
+	duration = flag.Duration("duration", 0, "go on for this long, after every kind of work and fault has had its turn")
+)
+
+// tally is what a run has done.
+type tally struct {
+	rounds, failedJobs, calls, unknownCalls int
+	faults                                  map[string]int
+}
+
+// deck deals its cards in random order, each once before any is dealt again.
+type deck[T any] struct {
+	all, left []T
+	shuffles  int
+}
+
+func (d *deck[T]) deal(random *rand.Rand) T {
+	if len(d.left) == 0 {
+		d.left, d.shuffles = slices.Clone(d.all), d.shuffles+1
+		random.Shuffle(len(d.left), func(i, j int) { d.left[i], d.left[j] = d.left[j], d.left[i] })
+	}
+	card := d.left[0]
+	d.left = d.left[1:]
+	return card
+}
+
+func (d *deck[T]) dealtAll() bool { return d.shuffles > 1 || d.shuffles == 1 && len(d.left) == 0 }
+
+// soak is a site under faults.
+type soak struct {
+	*site
+	judge  *judge
+	writer *harness.Writer
+	works  deck[work]
+	faults deck[fault]
+}
+
+func TestFaults(t *testing.T) {
+	t.Logf("-seed %d", *seed)
+	s := &soak{site: newSite(t, *seed), works: deck[work]{all: works()}, faults: deck[fault]{all: faults()}}
+	s.tally.faults = map[string]int{}
+	s.judge, s.writer = newJudge(s.site), s.Write()
+	gauges := s.gauges()
+
+	for time.Since(s.began) < *duration || !s.works.dealtAll() || len(s.tally.faults) < len(s.faults.all) {
+		s.round()
+		for _, g := range gauges {
+			g.values = append(g.values, g.measure())
+		}
+	}
+
+	written := s.writer.Verify()
+	s.compareHashes(s.converge())
+	s.elder().Must("backup", "verify")
+	struck := 0
+	for _, name := range slices.Sorted(maps.Keys(s.tally.faults)) {
+		t.Logf("%4d × %s", s.tally.faults[name], name)
+		struck += s.tally.faults[name]
+	}
+	stops, _ := s.judge.verdict()
+	t.Logf("%d faults in %d rounds and %s; %d commands failed and were given again; %d stops by quorate kept the quorum",
+		struck, s.tally.rounds, time.Since(s.began).Round(time.Second), s.tally.failedJobs, stops)
+	t.Logf("%d calls were linearizable, %d of them of unknown outcome; all %d acknowledged writes are kept", s.tally.calls, s.tally.unknownCalls, written.Acknowledged)
+	for _, g := range gauges {
+		if summary, ok := g.check(); ok {
+			t.Log(summary)
+		} else {
+			t.Errorf("%s: %v", summary, g.values)
+		}
+	}
+}
+
+// round gives one command, strikes one machine a few times meanwhile, and then
+// holds the cluster to account. With one victim, a quorum is always possible.
+func (s *soak) round() {
+	s.tally.rounds++
+	connections := make([]clientv3.KV, len(s.machines))
+	for i, m := range s.machines {
+		connections[i] = m.client
+	}
+	recorder := history.Record(s.t.Context(), fmt.Sprintf("/history/%d/", s.tally.rounds), connections...)
+
+	leader := s.Leader()
+	j := s.works.deal(s.random)(s.site)
+	blows := []fault{s.faults.deal(s.random), s.faults.deal(s.random)}
+	victim := s.chooseVictim(j, leader, blows)
+	s.judge.expect(victim)
+	s.say("round %d: %s, asked on %s, while %s leads", s.tally.rounds, j.name, j.on, leader)
+	command := j.on.Go(j.args()...)
+	for _, f := range blows {
+		s.strike(f, victim)
+	}
+	s.finish(j, command)
+	s.compareHashes(s.converge())
+
+	var calls []history.Call
+	harness.Eventually(s.t, "the registers can be read", func() (err error) {
+		calls, err = recorder.Stop(s.t.Context(), s.client)
+		return err
+	})
+	harness.Check(s.t, history.Check(calls))
+	for _, c := range calls {
+		if s.tally.calls++; c.Unknown {
+			s.tally.unknownCalls++
+		}
+	}
+	if _, blame := s.judge.verdict(); len(blame) > 0 {
+		s.t.Fatalf("quorate cost the quorum: %v", blame)
+	}
+}
+
+// chooseVictim favours the coordinator and the machine that the job is about.
+func (s *soak) chooseVictim(j job, leader *harness.Node, blows []fault) *machine {
+	candidates := s.inside()
+	for _, m := range s.machines {
+		if m.Node == leader || m == j.subject {
+			candidates = append(candidates, m, m, m)
+		}
+	}
+	if slices.ContainsFunc(blows, func(f fault) bool { return f.endsAgent }) {
+		candidates = slices.DeleteFunc(candidates, func(m *machine) bool { return m == s.elder() })
+	}
+	return pick(s.random, candidates)
+}
+
+// strike waits for a random moment, and holds the fault for a random time: most
+// briefly, and some for long enough that quorate gives the member up.
+func (s *soak) strike(f fault, victim *machine) {
+	between := func(least, most time.Duration) time.Duration {
+		return least + time.Duration(s.random.Int64N(int64(most-least)))
+	}
+	moment, hold := between(0, 800*time.Millisecond), between(0, 2*time.Second)
+	if s.random.IntN(4) == 0 {
+		hold = between(excuse, 2*excuse)
+	}
+	peer := pick(s.random, slices.DeleteFunc(slices.Clone(s.machines), func(m *machine) bool { return m == victim }))
+
+	time.Sleep(moment)
+	heal := f.strike(victim, peer)
+	if heal == nil {
+		return
+	}
+	s.tally.faults[f.name]++
+	s.say("  %s: %s, for %s", victim, f.name, hold.Round(time.Millisecond))
+	time.Sleep(hold)
+	if hold >= excuse {
+		s.writer.Progress() // The cluster must serve without its victim, whatever quorate has done meanwhile.
+	}
+	heal()
+}
