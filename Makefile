@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
 
 GOLANGCI_LINT_VERSION := 2.12.2
-GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),bin/golangci-lint-$(GOLANGCI_LINT_VERSION))
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),bin/lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint)
 
 # RUN selects tests or benchmark rows, as a regular expression.
 RUN ?=
@@ -39,9 +39,10 @@ vet: ## Run go vet on every tier.
 lint: $(filter bin/%,$(GOLANGCI_LINT)) ## Run the linters and check formatting.
 	$(GOLANGCI_LINT) run ./...
 
-bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
-	mv bin/golangci-lint $@
+# Building it takes minutes, so conda-forge's build comes first.
+bin/lint-%/bin/golangci-lint:
+	{ command -v micromamba >/dev/null && micromamba create -y -q -p $(CURDIR)/bin/lint-$* -c conda-forge golangci-lint=$*; } || \
+		GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
 
 clean: ## Remove what was built.
 	rm -rf bin dist
