@@ -19,6 +19,20 @@ func (v *view) hashes() *cluster.HashCheck {
 // all voters. If they differ and there is no such majority, it returns every
 // voter that was compared, and false.
 func (v *view) dissenters() (nodes []*cluster.Node, majority bool) {
+	if !v.dissent.known {
+		v.dissent.nodes, v.dissent.majority = v.compareHashes()
+		v.dissent.known = true
+	}
+	return v.dissent.nodes, v.dissent.majority
+}
+
+// dissent keeps the answer of dissenters, which every question of health needs.
+type dissent struct {
+	nodes           []*cluster.Node
+	majority, known bool
+}
+
+func (v *view) compareHashes() (dissenters []*cluster.Node, majority bool) {
 	check := v.hashes()
 	if check == nil {
 		return nil, true

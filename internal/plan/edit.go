@@ -113,7 +113,7 @@ func (e *edit) depart(n *cluster.Node, reason string) *edit {
 // describe says what a step does, and why.
 func (v *view) describe(step *cluster.Step) string {
 	name := v.name(step.Node)
-	what := fmt.Sprintf("%s %s", step.Kind, name)
+	what := string(step.Kind) + " " + name
 	switch step.Kind {
 	case cluster.StepAdd:
 		what = "add " + name + " as a learner"

@@ -188,7 +188,7 @@ func (v *view) shrink() *Decision {
 	if v.short() >= 0 {
 		return nil
 	}
-	seated := v.seated()
+	seated := slices.Clone(v.seated())
 	slices.Reverse(seated)
 	n := prefer(seated, not(tied), not(v.following), not(v.leads))[0]
 	if health, _ := v.health(n); health == v1alpha1.Unknown {

@@ -190,25 +190,32 @@ func (v *view) bookRestarts() *Decision {
 			continue
 		}
 		unproven := k.Revision == v.rec.Target && !v.target().Complete && v.good() != v.target()
-		if _, why := v.health(n); unproven && !k.Lost && (k.Crashes >= crashLimit || v.unreachable(n)) {
+		if unproven && !k.Lost && (k.Crashes >= crashLimit || v.unreachable(n)) {
+			_, why := v.health(n)
 			return v.fail(v.edit(), n, why).write()
 		}
 		if !v.restarting(n) {
 			continue
 		}
-		duty, e := v.agent(n).Duty, v.edit()
+		duty := v.agent(n).Duty
+		reverted := k.Reverted != nil && k.Reverted.Run == duty.Run
+		serves := k.Run == duty.Run && k.Revision == duty.Revision && k.State == cluster.KeeperRunning && v.following(n)
+		if !reverted && !serves {
+			continue
+		}
+		e := v.edit()
 		booked := e.Node(n.ID)
 		booked.Run = duty.Run
 		if e.Step != nil && e.Step.Number == duty.Run {
 			e.Step = nil
 		}
 		switch {
-		case k.Reverted != nil && k.Reverted.Run == duty.Run && duty.Revision == v.rec.Target && v.good() != v.target():
+		case reverted && duty.Revision == v.rec.Target && v.good() != v.target():
 			return v.fail(e, n, k.Reverted.Cause).write()
-		case k.Reverted != nil && k.Reverted.Run == duty.Run:
+		case reverted:
 			cause := fmt.Sprintf("revision %d failed there: %s", duty.Revision, k.Reverted.Cause)
 			return e.setBack(n, cause).warn("RestartFailed", n, "%s went back to revision %d: %s", n.Name, k.Revision, cause).write()
-		case k.Run == duty.Run && k.Revision == duty.Revision && k.State == cluster.KeeperRunning && v.following(n):
+		default:
 			booked.Revision, booked.Unmanaged, booked.Setback = duty.Revision, false, nil
 			return e.note("MemberRestarted", n, "%s serves with revision %d", n.Name, duty.Revision).write()
 		}

@@ -22,7 +22,7 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next), Next: next.Says,
 		FailedRevision: rec.Revisions[len(rec.Revisions)-1].Failed,
 	}
-	for _, n := range v.nodes(func(*cluster.Node) bool { return true }) {
+	for _, n := range v.all {
 		m := v.member(n)
 		if failed := status.FailedRevision; failed != nil && failed.Node == n.Name {
 			m.FailedRevision = failed

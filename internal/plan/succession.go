@@ -121,7 +121,7 @@ func (s *succession) lineage() (rivals bool, err error) {
 
 // takeStock says what each node holds, and what becomes of those out of reach.
 func (s *succession) takeStock(remedy cluster.Remedy) error {
-	for _, n := range s.nodes(func(*cluster.Node) bool { return true }) {
+	for _, n := range s.all {
 		h, reached := s.held[n.ID]
 		if e := s.sighting(n).Etcd; e != nil {
 			s.StoreRevision = max(s.StoreRevision, e.StoreRevision)

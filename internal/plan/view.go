@@ -15,26 +15,49 @@ type view struct {
 	now time.Time
 	// leader is nil unless the leader answered.
 	leader *cluster.Node
-	// allMembers and allVoters are asked for by almost every rule.
-	allMembers, allVoters []*cluster.Node
+	// Almost every rule asks for these. Lists of nodes share their memory, so
+	// none is ever changed in place.
+	all, allMembers, allVoters []*cluster.Node
+	// answers has an entry for each of all.
+	answers []answers
+	dissent dissent
+}
+
+// answers is the part of a sighting that is read hundreds of times in a decision.
+type answers struct {
+	agent *cluster.Report
+	etcd  *cluster.EtcdStatus
 }
 
 func newView(rec *cluster.Record, obs *cluster.Observation) *view {
-	v := &view{rec: rec, obs: obs, now: obs.At}
+	v := &view{rec: rec, obs: obs, now: obs.At, leader: Leader(rec, obs)}
+	v.all, v.answers = make([]*cluster.Node, len(rec.Nodes)), make([]answers, len(rec.Nodes))
+	for i := range rec.Nodes {
+		s := obs.Nodes[rec.Nodes[i].ID]
+		v.all[i], v.answers[i] = &rec.Nodes[i], answers{s.Agent, s.Etcd}
+	}
 	v.allMembers = slices.Clip(v.nodes(func(n *cluster.Node) bool { return n.Member != 0 }))
 	v.allVoters = slices.Clip(v.nodes((*cluster.Node).Votes))
-	for _, n := range v.members() {
-		if s := v.etcd(n); s != nil && s.Leader == n.Member && (v.leader == nil || s.Term > v.etcd(v.leader).Term) {
-			v.leader = n
-		}
-	}
 	return v
 }
 
 // Leader returns the node whose member leads, and whose agent therefore
 // coordinates; or nil.
-func Leader(rec *cluster.Record, obs *cluster.Observation) *cluster.Node {
-	return newView(rec, obs).leader
+func Leader(rec *cluster.Record, obs *cluster.Observation) (leader *cluster.Node) {
+	var term uint64
+	for i := range rec.Nodes {
+		n := &rec.Nodes[i]
+		if s := obs.Nodes[n.ID].Etcd; n.Member != 0 && isOwn(rec, n, s) && s.Leader == n.Member && (leader == nil || s.Term > term) {
+			leader, term = n, s.Term
+		}
+	}
+	return leader
+}
+
+// isOwn reports whether an answer came from the node's member, and not from
+// whatever else is at its address.
+func isOwn(rec *cluster.Record, n *cluster.Node, s *cluster.EtcdStatus) bool {
+	return s != nil && s.Member == n.Member && s.Cluster == rec.Epoch.Cluster
 }
 
 func (v *view) leaderID() cluster.NodeID {
@@ -48,17 +71,26 @@ func (v *view) leads(n *cluster.Node) bool { return v.leaderID() == n.ID }
 
 func (v *view) sighting(n *cluster.Node) cluster.Sighting { return v.obs.Nodes[n.ID] }
 
-// etcd returns the answer of the node's member, or nil. Whatever else answers
-// at its address is not its member.
+func (v *view) answersOf(n *cluster.Node) answers {
+	for i, m := range v.all {
+		if m == n {
+			return v.answers[i]
+		}
+	}
+	s := v.sighting(n) // The node is an edit's copy.
+	return answers{s.Agent, s.Etcd}
+}
+
+// etcd returns the answer of the node's member, or nil.
 func (v *view) etcd(n *cluster.Node) *cluster.EtcdStatus {
-	if s := v.sighting(n).Etcd; s != nil && s.Member == n.Member && s.Cluster == v.rec.Epoch.Cluster {
+	if s := v.answersOf(n).etcd; isOwn(v.rec, n, s) {
 		return s
 	}
 	return nil
 }
 
 // agent returns the report of the node's agent, or nil.
-func (v *view) agent(n *cluster.Node) *cluster.Report { return v.sighting(n).Agent }
+func (v *view) agent(n *cluster.Node) *cluster.Report { return v.answersOf(n).agent }
 
 // keeper returns what the node's keeper says of the node's present member, or nil.
 func (v *view) keeper(n *cluster.Node) *cluster.KeeperStatus {
@@ -68,15 +100,7 @@ func (v *view) keeper(n *cluster.Node) *cluster.KeeperStatus {
 	return nil
 }
 
-func (v *view) nodes(match func(*cluster.Node) bool) []*cluster.Node {
-	var nodes []*cluster.Node
-	for i := range v.rec.Nodes {
-		if n := &v.rec.Nodes[i]; match(n) {
-			nodes = append(slices.Grow(nodes, len(v.rec.Nodes)-i), n)
-		}
-	}
-	return nodes
-}
+func (v *view) nodes(match func(*cluster.Node) bool) []*cluster.Node { return filter(v.all, match) }
 
 func (v *view) members() []*cluster.Node { return v.allMembers }
 
@@ -115,14 +139,26 @@ func (v *view) target() *cluster.Revision { return v.rec.Revision(v.rec.Target) 
 func (v *view) good() *cluster.Revision { return v.rec.Good() }
 
 func (v *view) alarms(kind cluster.AlarmKind) []cluster.Alarm {
-	if v.leader == nil {
+	if v.leader == nil || len(v.etcd(v.leader).Alarms) == 0 {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(v.etcd(v.leader).Alarms), func(a cluster.Alarm) bool { return a.Kind != kind })
 }
 
+// filter allocates nothing if the nodes that match come first, as all or none do
+// in a cluster at rest.
 func filter(nodes []*cluster.Node, match func(*cluster.Node) bool) []*cluster.Node {
-	return slices.DeleteFunc(slices.Clone(nodes), not(match))
+	kept := nodes[:0:0]
+	for i, n := range nodes {
+		switch {
+		case !match(n):
+		case len(kept) == i:
+			kept = nodes[: i+1 : i+1]
+		default:
+			kept = append(slices.Grow(kept, len(nodes)-i), n)
+		}
+	}
+	return kept
 }
 
 func not(match func(*cluster.Node) bool) func(*cluster.Node) bool {

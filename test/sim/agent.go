@@ -108,7 +108,7 @@ func (w *World) stepAgent(n *node) {
 		w.leave(n)
 	} else if w.tend(n); w.now >= a.nextRound || len(w.requests) > 0 && a.hears == n.id {
 		a.nextRound = w.now + heartbeat
-		w.look(n, func(r *round) { w.decide(n, r) })
+		w.look(n, &n.pad, func(r *round) { w.decide(n, r) })
 	}
 	if n.hasAgent() {
 		w.tend(n)

@@ -26,7 +26,7 @@ func (w *World) succeed(on *node, remedy cluster.Remedy) {
 	held := plan.Holdings{}
 	for _, entry := range on.held.Nodes {
 		if n := w.byID(entry.ID); w.calls(on, n) {
-			held[n.id] = cluster.Holding{Report: *w.report(n), Fence: n.fence, Data: inspect(n.data), InUse: n.etcd != nil}
+			held[n.id] = cluster.Holding{Report: *w.report(n, new(answers)), Fence: n.fence, Data: inspect(n.data), InUse: n.etcd != nil}
 			if n.held.Epoch.Cluster == on.held.Epoch.Cluster {
 				w.offer(on, n.held, ballot{})
 			}

@@ -237,7 +237,7 @@ func (w *World) survey(n *node, in *gate.Input) {
 			continue
 		}
 		if in.OwnLog() && peer.hasAgent() {
-			report := *w.report(peer)
+			report := *w.report(peer, new(answers))
 			report.Acknowledged = peer.agent.acknowledged()
 			in.Reports = append(in.Reports, report)
 		}

@@ -54,30 +54,63 @@ func (o *observer) acknowledged() map[cluster.MemberID]uint64 {
 
 func (n *node) hasAgent() bool { return n.agent != nil && !n.agent.frozen && n.held != nil }
 
-func (w *World) report(n *node) *cluster.Report {
-	a := n.agent
-	// One allocation holds the report and the status that it points to.
-	both := &struct {
-		cluster.Report
-		keeper cluster.KeeperStatus
-	}{Report: cluster.Report{
-		Node: n.id, Name: n.name, Address: n.address, Time: w.clock(n), FreeDisk: freeDisk,
-		Record: n.held.Position(), Epoch: n.held.Epoch, Removed: n.held.Removed, Hears: a.hears,
-		Duty: a.duty, Trust: a.trust, Task: a.task, Hashes: a.hashes, Prepared: a.prepared, Unprepared: a.unprepared, Running: a.running,
-	}}
+// answers holds what one node answers to a probe.
+type answers struct {
+	report cluster.Report
+	keeper cluster.KeeperStatus
+	etcd   cluster.EtcdStatus
+}
+
+// notepad is the memory of an observation. A machine uses the same for round
+// after round, since allocating it would take most of a run's time.
+type notepad struct {
+	round
+	obs     cluster.Observation
+	list    cluster.MemberList
+	answers [maxNodes]*answers
+}
+
+// turn begins a new round, and so ends the life of the last.
+func (p *notepad) turn(w *World, n *node) *round {
+	nodes := p.obs.Nodes
+	if nodes == nil {
+		nodes = map[cluster.NodeID]cluster.Sighting{}
+	} else if p.rec != n.held && !sameNodes(p.rec.Nodes, n.held.Nodes) {
+		clear(nodes)
+	}
+	p.obs = cluster.Observation{Self: n.id, Nodes: nodes}
+	p.round = round{began: w.now, harms: w.harms, rec: n.held, obs: &p.obs}
+	return &p.round
+}
+
+func sameNodes(a, b []cluster.Node) bool {
+	for i := range min(len(a), len(b)) {
+		if a[i].ID != b[i].ID {
+			return false
+		}
+	}
+	return len(a) == len(b)
+}
+
+func (w *World) report(n *node, into *answers) *cluster.Report {
+	a, r := n.agent, &into.report
+	r.Node, r.Name, r.Address, r.Time, r.FreeDisk = n.id, n.name, n.address, w.clock(n), freeDisk
+	r.Record, r.Epoch, r.Removed, r.Hears, r.Running = n.held.Position(), n.held.Epoch, n.held.Removed, a.hears, a.running
+	r.Duty, r.Trust, r.Task, r.Hashes, r.Prepared, r.Unprepared = a.duty, a.trust, a.task, a.hashes, a.prepared, a.unprepared
+	r.Fence, r.Keeper = "", nil
 	if n.fence != nil {
-		both.Fence = n.fence.String()
+		r.Fence = n.fence.String()
 	}
 	if n.keeper != nil {
-		both.keeper = n.keeper.status
-		both.Keeper = &both.keeper
+		into.keeper = n.keeper.status
+		r.Keeper = &into.keeper
 	}
-	return &both.Report
+	return r
 }
 
 // look observes, and then goes on. Now and then the world moves on between two
 // probes, so that the observation shows a state that never was.
-func (w *World) look(n *node, then func(*round)) {
+func (w *World) look(n *node, pad *notepad, then func(*round)) {
 	o := &n.agent.observer
 	if w.now-o.lastRound > forgetAfter {
 		for i := range o.histories {
@@ -86,19 +119,17 @@ func (w *World) look(n *node, then func(*round)) {
 		}
 	}
 	o.lastRound = w.now
-	nodes := n.held.Nodes
-	r := &round{began: w.now, harms: w.harms, rec: n.held}
-	r.obs = &cluster.Observation{Self: n.id, Nodes: make(map[cluster.NodeID]cluster.Sighting, len(nodes))}
+	nodes, r := n.held.Nodes, pad.turn(w, n)
 	if !w.chance(w.odds.stale) {
-		w.probe(n, r, nodes)
+		w.probe(n, pad, nodes)
 		w.conclude(n, r)
 		then(r)
 		return
 	}
 	split := w.rng.IntN(len(nodes) + 1)
-	w.probe(n, r, nodes[:split])
+	w.probe(n, pad, nodes[:split])
 	n.agent.suspend(w.now, func() {
-		w.probe(n, r, nodes[split:])
+		w.probe(n, pad, nodes[split:])
 		w.conclude(n, r)
 		then(r)
 	})
@@ -108,13 +139,14 @@ func (w *World) look(n *node, then func(*round)) {
 func (w *World) glance(n *node) (r *round) {
 	odds := w.odds
 	w.odds.stale, w.odds.drop = 0, 0
-	w.look(n, func(done *round) { r = done })
+	w.look(n, new(notepad), func(done *round) { r = done })
 	w.odds = odds
 	return r
 }
 
-func (w *World) probe(n *node, r *round, nodes []cluster.Node) {
-	now := w.clock(n)
+func (w *World) probe(n *node, pad *notepad, nodes []cluster.Node) {
+	now, r := w.clock(n), &pad.round
+	led := w.leads(w.raftOf(r.rec.Epoch.Cluster))
 	for i := range nodes {
 		entry, s := &nodes[i], cluster.Sighting{}
 		target := w.at(entry)
@@ -129,9 +161,12 @@ func (w *World) probe(n *node, r *round, nodes []cluster.Node) {
 		if h.member != entry.Member {
 			*h = history{id: entry.ID, member: entry.Member, agentSince: h.agentSince}
 		}
-		heard := w.talk(n, target)
+		if pad.answers[target.index] == nil {
+			pad.answers[target.index] = new(answers)
+		}
+		heard, into := w.talk(n, target), pad.answers[target.index]
 		if target.id == entry.ID && (target == n || heard && target.hasAgent() && !w.chance(w.odds.drop)) {
-			s.Agent, s.Skew, h.agentSince = w.report(target), target.skew-n.skew, time.Time{}
+			s.Agent, s.Skew, h.agentSince = w.report(target, into), target.skew-n.skew, time.Time{}
 		} else {
 			s.AgentSilence = silence(&h.agentSince, now, heard && target.agent == nil)
 		}
@@ -140,9 +175,12 @@ func (w *World) probe(n *node, r *round, nodes []cluster.Node) {
 		switch {
 		case entry.Member == 0:
 		case heard && ours && w.answers(target) && !w.chance(w.odds.drop):
-			s.Etcd, s.Serving, h.etcdSince = w.status(target), w.serves(target), time.Time{}
+			follows := led && w.hearsLeader(target)
+			p.status(&into.etcd, follows)
+			s.Etcd, s.Serving, h.etcdSince = &into.etcd, follows && p.current(), time.Time{}
 			if s.Serving {
-				r.obs.List = &cluster.MemberList{Cluster: p.raft.id, Members: p.raft.members}
+				pad.list = cluster.MemberList{Cluster: p.raft.id, Members: p.raft.members}
+				r.obs.List = &pad.list
 			}
 			if w.now-h.seenAt >= time.Second/2 {
 				h.durable, h.seen, h.seenAt = min(h.seen, p.last), p.last, w.now

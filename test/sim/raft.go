@@ -75,7 +75,12 @@ type process struct {
 }
 
 func (r *raft) member(id cluster.MemberID) *cluster.Member {
-	return (&cluster.MemberList{Members: r.members}).ByID(id)
+	for i := range r.members {
+		if r.members[i].ID == id {
+			return &r.members[i]
+		}
+	}
+	return nil
 }
 
 func (r *raft) votes(id cluster.MemberID) bool {
@@ -135,11 +140,13 @@ func (w *World) leads(r *raft) bool {
 
 // follows reports whether a node's member hears a leader that can commit.
 func (w *World) follows(n *node) bool {
-	if n.etcd == nil {
-		return false
-	}
+	return n.etcd != nil && w.leads(n.etcd.raft) && w.hearsLeader(n)
+}
+
+// hearsLeader is follows, for a running member of a cluster that is led.
+func (w *World) hearsLeader(n *node) bool {
 	r := n.etcd.raft
-	return w.awake(n, r) && r.member(n.etcd.member) != nil && w.leads(r) && w.linked(n, r.leader)
+	return w.awake(n, r) && r.member(n.etcd.member) != nil && w.linked(n, r.leader)
 }
 
 // answers reports whether a node's etcd answers on its client port.
@@ -150,8 +157,11 @@ func (w *World) answers(n *node) bool {
 
 // serves reports whether a node's member answers linearizable reads.
 func (w *World) serves(n *node) bool {
-	return w.answers(n) && w.follows(n) && n.etcd.raft.votes(n.etcd.member) && n.etcd.last == n.etcd.raft.commit
+	return w.answers(n) && n.etcd.current() && w.follows(n)
 }
+
+// current reports whether it is a voter with the whole log.
+func (p *process) current() bool { return p.last == p.raft.commit && p.raft.votes(p.member) }
 
 func (w *World) stepRaft(r *raft, elapsed time.Duration) {
 	if r.leader != nil && !w.leads(r) {
@@ -266,15 +276,15 @@ func (w *World) settleVersion(r *raft) {
 	}
 }
 
-// status is what a node's etcd answers to a probe.
-func (w *World) status(n *node) *cluster.EtcdStatus {
-	p, r := n.etcd, n.etcd.raft
-	s := &cluster.EtcdStatus{
+// status writes what etcd answers to a probe.
+func (p *process) status(s *cluster.EtcdStatus, follows bool) {
+	r := p.raft
+	*s = cluster.EtcdStatus{
 		Cluster: r.id, Member: p.member, Learner: !r.votes(p.member), Version: p.program.Version,
 		Term: r.term, Committed: p.last, Applied: p.last, StoreRevision: r.revision,
 		DBSize: p.size, DBSizeInUse: min(p.size, r.live+r.history), Alarms: r.alarms,
 	}
-	if w.follows(n) {
+	if follows {
 		s.Leader = r.leader.etcd.member
 	}
 	if p.program.Version.Minor > 5 {
@@ -283,5 +293,4 @@ func (w *World) status(n *node) *cluster.EtcdStatus {
 			s.DowngradeTo = cluster.Version{Major: 3, Minor: r.downgradeTo}
 		}
 	}
-	return s
 }

@@ -167,7 +167,7 @@ func (w *World) judgeIntent(n *node, r *round, a *plan.Action) {
 		w.broke(2, "%s is about to %s by record %v, and record %v, which was acted on, is of another line", n.name, a.Kind, r.rec.Position(), w.acted.Position())
 	}
 	if own {
-		n.intent = r
+		n.intent = new(*r)
 	}
 }
 

@@ -80,6 +80,7 @@ type node struct {
 	data *disk
 
 	agent  *agent
+	pad    notepad
 	keeper *keeper
 	etcd   *process
 	dossier
