@@ -85,17 +85,24 @@ func (w *World) freezeAgent(n *node) {
 // cut drops the packets from one machine to another.
 func (w *World) cut(from, to *node) {
 	w.harm(from, to)
-	w.cuts[from.index][to.index] = from != to
+	w.sever(from, to)
+}
+
+func (w *World) sever(from, to *node) {
+	if from != to && w.cuts[from.index][to.index] == 0 {
+		w.cuts[from.index][to.index] = w.harms
+	}
 }
 
 func (w *World) isolate(n *node) {
 	w.harm(n)
 	for _, other := range w.nodes {
-		w.cuts[n.index][other.index], w.cuts[other.index][n.index] = other != n, other != n
+		w.sever(n, other)
+		w.sever(other, n)
 	}
 }
 
-func (w *World) reconnect() { w.cuts = [maxNodes][maxNodes]bool{} }
+func (w *World) reconnect() { w.cuts = [maxNodes][maxNodes]int{} }
 
 // wipe empties the data directory. A running etcd goes on with its open files.
 func (w *World) wipe(n *node) {
@@ -157,6 +164,7 @@ func (w *World) reinstall(n *node) {
 func (w *World) move(n *node) {
 	w.harm(n)
 	w.killAgent(n)
+	n.moved = w.harms
 	n.moveTo(fmt.Sprintf("10.0.%d.%d", w.harms, n.index+1))
 	w.startAgent(n)
 }
@@ -196,18 +204,16 @@ func (w *World) deleteRecord(replay *sealed) {
 	}
 }
 
-// fill is a client that writes until the quota is reached: live keys, or the same
-// keys over and over.
-func (w *World) fill(live bool) {
+// fill is a client that writes until the quota is reached. The given percentage of
+// that is new keys, and the rest the same keys over and over.
+func (w *World) fill(live int64) {
 	r := w.raft()
 	if !w.leads(r) || len(r.alarms) > 0 {
 		return
 	}
-	if room := max(0, r.leader.etcd.quota-r.live-r.history) + mebibyte; live {
-		r.live += room
-	} else {
-		r.history += room
-	}
+	room := max(0, r.leader.etcd.quota-r.live-r.history) + mebibyte
+	r.live += room * live / 100
+	r.history += room - room*live/100
 	r.revision++
 	w.append(r)
 	w.raise(r, cluster.Alarm{Kind: cluster.NoSpace, Member: r.leader.etcd.member})

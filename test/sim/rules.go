@@ -44,8 +44,9 @@ type judge struct {
 
 // dossier is what the judge knows of a machine.
 type dossier struct {
-	// harmed is the count of faults at the latest that struck it.
-	harmed int
+	// harmed is the count of faults at the latest that struck it, and moved that
+	// at its latest change of address.
+	harmed, moved int
 	// highest is the newest record that it has held, whatever its disk says now.
 	highest cluster.Position
 	// intent is the round in which it last took on work.
@@ -179,13 +180,23 @@ func (w *World) keepsQuorum(r *raft, without *node, harms int) bool {
 		n := w.runner(r, m.ID)
 		switch {
 		case m.Learner || n != nil && n == without:
-		case n != nil && w.awake(n, r) && n.etcd.ready && w.now >= n.etcd.busyUntil && (r.leader == nil || r.leader.etcd == nil || r.leader.harmed > harms || w.linked(n, r.leader)):
+		case n != nil && w.awake(n, r) && n.etcd.ready && w.now >= n.etcd.busyUntil && (r.leader == nil || r.leader.etcd == nil || w.linked(n, r.leader) || w.partedSince(n, r.leader, harms)):
 			up++
 		case w.harmedSince(m, harms):
 			up++
 		}
 	}
 	return up >= cluster.Quorum(r.voters())
+}
+
+// partedSince reports whether a member and the leader were linked until a later
+// fault: a cut, or the leader's move while it was the only one of them to be found.
+func (w *World) partedSince(n, leader *node, harms int) bool {
+	there, back := w.cuts[n.index][leader.index], w.cuts[leader.index][n.index]
+	if there != 0 && there <= harms || back != 0 && back <= harms {
+		return false
+	}
+	return max(there, back) > harms || leader.moved > harms && !n.dialable()
 }
 
 func (w *World) harmedSince(m cluster.Member, harms int) bool {

@@ -43,8 +43,9 @@ type World struct {
 	now   time.Duration
 
 	nodes []*node
-	// cuts[a][b] is set while a's packets do not reach b.
-	cuts [maxNodes][maxNodes]bool
+	// cuts[a][b] is the number of the fault since which a's packets do not reach b,
+	// or zero.
+	cuts [maxNodes][maxNodes]int
 	// rafts lists the epochs, oldest first.
 	rafts []*raft
 	// busy is set while clients write.
@@ -118,7 +119,7 @@ var origin = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func (w *World) clock(n *node) time.Time { return origin.Add(w.now + n.skew) }
 
-func (w *World) reaches(from, to *node) bool { return !to.off && !w.cuts[from.index][to.index] }
+func (w *World) reaches(from, to *node) bool { return !to.off && w.cuts[from.index][to.index] == 0 }
 
 // talk reports whether a call and its reply get through.
 func (w *World) talk(a, b *node) bool { return w.reaches(a, b) && w.reaches(b, a) }
