@@ -103,7 +103,8 @@ func (v *view) unsettledRecord() *Decision {
 	behind := filter(witnesses, func(n *cluster.Node) bool { return v.agent(n) == nil || v.agent(n).Record != position })
 	switch {
 	case len(witnesses)-len(silent) < need:
-		return remark("nothing can change until a majority of the voters' agents answer; start the agent on %s", names(silent))
+		return remark("nothing can change until a majority of the voters' agents answer; start the agent on %s; "+
+			"if their state directories are lost, stop etcd there and run `quorate recover`", names(silent))
 	case len(witnesses)-len(behind) < need:
 		return wait("waiting for the record to reach %s", names(behind))
 	}

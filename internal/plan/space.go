@@ -15,6 +15,8 @@ const (
 	defragPause = time.Minute
 	// diskMargin is left free for etcd's next log segment.
 	diskMargin = 64 << 20
+	// nearlyFull is the percentage of the quota from which data is reported.
+	nearlyFull = 85
 )
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
@@ -114,6 +116,20 @@ func (v *view) quota(n *cluster.Node) int64 {
 		return r.Config.QuotaBytes()
 	}
 	return v.target().Config.QuotaBytes()
+}
+
+// nearQuota says that the data leaves little room, or returns nothing. Curing
+// NOSPACE then still beats refusing writes, but only a person can end the cycle.
+func (v *view) nearQuota() string {
+	if v.leader == nil {
+		return ""
+	}
+	used, quota := v.etcd(v.leader).DBSizeInUse, v.quota(v.leader)
+	if used <= quota/100*nearlyFull {
+		return ""
+	}
+	return fmt.Sprintf("the data takes %s of the quota of %s, and etcd stops taking writes each time that is reached; "+
+		"raise spec.etcd.quota with `quorate apply`, or delete keys", size(used), size(quota))
 }
 
 // cureNoSpace compacts, has every member defragmented, and only then disarms:

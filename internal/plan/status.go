@@ -165,6 +165,9 @@ func (v *view) problem(next *Decision) (reason, message string) {
 	if v.rec.Spec.Voters != nil && v.short() > 0 && len(v.spares()) > 0 && !next.Due && !v.rec.Spec.Paused {
 		return "TooFewVoters", fmt.Sprintf("the cluster has %d of %d voters, and %s cannot join", len(v.seated()), v.wanted(), names(v.spares()))
 	}
+	if why := v.nearQuota(); why != "" {
+		return "QuotaNearlyFull", why
+	}
 	return v.backupProblem()
 }
 

@@ -66,7 +66,7 @@ var events = [][]string{
 	{"move N"},
 	{"skew N 10m", "skew N -10m"},
 	{"delete-record", "replay-record"},
-	{"fill history", "fill history", "fill live"},
+	{"fill history", "fill history", "fill mostly-live", "fill live"},
 	{"evict N", "intrude"},
 	{"restore N", "recover N"},
 	{"join", "join", "join N"},

@@ -149,8 +149,12 @@ func (s *script) onWorld(line string) bool {
 		s.deleteRecord(nil)
 	case "replay-record":
 		s.deleteRecord(s.images[s.nodes[0]].held)
-	case "fill history", "fill live":
-		s.fill(line == "fill live")
+	case "fill history":
+		s.fill(0)
+	case "fill mostly-live":
+		s.fill(90)
+	case "fill live":
+		s.fill(100)
 	case "fragment":
 		for _, n := range s.nodes {
 			if n.data != nil {
@@ -308,6 +312,9 @@ func (s *script) status() {
 	for _, c := range status.Conditions {
 		if c.Status == metav1.ConditionTrue {
 			holding[c.Type] = true
+		}
+		if c.Type == v1alpha1.Degraded && holding[c.Type] {
+			s.trace("degraded: %s", c.Message)
 		}
 	}
 	s.trace("conditions: %s", strings.Join(slices.Sorted(maps.Keys(holding)), ", "))
