@@ -247,12 +247,3 @@ func (h *Handover) Forget() error {
 	h.done = false
 	return store.Remove(attemptPath(h.host.Dir))
 }
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(poll):
-		return nil
-	}
-}

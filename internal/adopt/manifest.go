@@ -20,6 +20,7 @@ import (
 	"quorate.dev/quorate/internal/foreign"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/runner/staticpod"
 	"quorate.dev/quorate/internal/store"
@@ -125,8 +126,8 @@ func (s manifestSource) stop(ctx context.Context, o *original, orders cluster.Or
 		if time.Now().After(end) {
 			return errors.New("the kubelet did not stop etcd's pod: see that it runs")
 		}
-		if err := pause(ctx); err != nil {
-			return err
+		if !pace.Sleep(ctx, poll) {
+			return ctx.Err()
 		}
 	}
 	return o.Process.Stop(ctx)

@@ -60,7 +60,7 @@ func (t *tenure) act(r *round, d plan.Decision) error {
 		t.loops.Go(func() { t.note(cluster.Event{Kind: eventKinds[a.Kind], Message: d.Says}) })
 	default:
 	}
-	defer t.changed.notify()
+	defer t.changed.Notify()
 	if d.Record == nil {
 		return nil
 	}

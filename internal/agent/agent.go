@@ -22,6 +22,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/record"
 	"quorate.dev/quorate/internal/store"
@@ -48,7 +49,7 @@ type agent struct {
 	level    slog.LevelVar
 	// changed fires when the record, the keeper or anything else worth a new
 	// look has changed.
-	changed signal
+	changed pace.Signal
 
 	// life ends when the agent does, and fail ends it with a cause.
 	life  context.Context
@@ -60,7 +61,7 @@ type agent struct {
 	// current is nil while the node belongs to no cluster.
 	current atomic.Pointer[tenure]
 	// hangUp ends the connections of a cluster that the node has left.
-	hangUp signal
+	hangUp pace.Signal
 }
 
 // Run runs an agent until ctx ends. It leaves the keeper and etcd running.
@@ -163,7 +164,7 @@ func (a *agent) serveNodes(server *agentapi.Server, l net.Listener) error {
 	}}
 	for {
 		ctx, cancel := context.WithCancel(a.life)
-		hungUp := a.hangUp.wait()
+		hungUp := a.hangUp.Next()
 		go func() {
 			defer cancel()
 			select {

@@ -20,7 +20,7 @@ func (t *tenure) prepareEpochs() (err error) {
 	t.epochs, err = epoch.NewNode(epoch.Host{
 		Dir: t.Dir, Secrets: t.secrets, Replica: t.replica, Agents: t.agents,
 		DataDir: func() string { return t.site.Load().dataDir },
-		Report:  t.report, Etcd: t.scratchEtcd, Changed: t.changed.notify,
+		Report:  t.report, Etcd: t.scratchEtcd, Changed: t.changed.Notify,
 		Observe: func() (*cluster.Record, *cluster.Observation) {
 			r := t.look()
 			return r.rec.Record, r.obs

@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/spec"
@@ -157,10 +158,10 @@ func (a *agent) startFounder(f founding) (*cluster.EtcdStatus, error) {
 	}
 	members := etcd.NewPool(pki.ClientTLS(orders.TLS))
 	defer members.Close()
-	var news signal
-	go func() { _ = keeper.WatchStatus(ctx, a.Dir, news.notify) }() // Without it, the loop polls.
+	var news pace.Signal
+	go func() { _ = keeper.WatchStatus(ctx, a.Dir, news.Notify) }() // Without it, the loop polls.
 	for why := "it did not start"; ; {
-		wake := news.wait()
+		wake := news.Next()
 		if err := site.runner.Ensure(ctx, orders); err != nil {
 			return nil, err
 		}
@@ -179,7 +180,7 @@ func (a *agent) startFounder(f founding) (*cluster.EtcdStatus, error) {
 		case k.Reason != "":
 			why = k.Reason
 		}
-		if !sleep(ctx, wake, heartbeat/4) {
+		if !pace.Await(ctx, wake, heartbeat/4) {
 			return nil, fmt.Errorf("etcd did not serve within %s: %s", foundTimeout, why)
 		}
 	}

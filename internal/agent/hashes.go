@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 )
 
@@ -22,7 +23,7 @@ const (
 // reported only when two checks in a row show one.
 func (t *tenure) hashLoop() {
 	checked, doubt := time.Now(), false
-	for sleep(t.ctx, nil, heartbeat) {
+	for pace.Sleep(t.ctx, heartbeat) {
 		t.mu.Lock()
 		obs, last := t.latest, t.local.hashes
 		t.mu.Unlock()

@@ -11,6 +11,7 @@ import (
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/runner"
@@ -39,11 +40,11 @@ func (t *tenure) reach(ctx context.Context, position cluster.Position) error {
 	ctx, cancel := context.WithTimeout(ctx, submitPatience)
 	defer cancel()
 	for {
-		wake := t.changed.wait()
+		wake := t.changed.Next()
 		if t.replica.Get().Position().Compare(position) >= 0 {
 			return nil
 		}
-		if !sleep(ctx, wake, heartbeat) {
+		if !pace.Await(ctx, wake, heartbeat) {
 			return agentapi.TryAgain(fmt.Errorf("the record did not reach %s in time", t.Name))
 		}
 	}
@@ -84,8 +85,8 @@ func (a *agent) awaitDeparture(ctx context.Context) {
 	if t == nil || t.consult() != nil || t.self(t.replica.Get().Record) != nil {
 		return
 	}
-	for wake := a.changed.wait(); a.current.Load() == t && sleep(ctx, wake, heartbeat); {
-		wake = a.changed.wait()
+	for wake := a.changed.Next(); a.current.Load() == t && pace.Await(ctx, wake, heartbeat); {
+		wake = a.changed.Next()
 	}
 }
 

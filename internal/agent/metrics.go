@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/metrics"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 )
 
@@ -16,8 +17,8 @@ import (
 func (t *tenure) metricsLoop() {
 	exporter := metrics.New()
 	t.loops.Go(func() {
-		for wake := t.changed.wait(); sleep(t.ctx, wake, time.Hour); {
-			wake = t.changed.wait()
+		for wake := t.changed.Next(); pace.Await(t.ctx, wake, time.Hour); {
+			wake = t.changed.Next()
 			exporter.Saw(t.replica.Get().Step, time.Now())
 		}
 	})
@@ -25,7 +26,7 @@ func (t *tenure) metricsLoop() {
 		if err := t.serveMetrics(exporter); err != nil && !told {
 			slog.Warn("cannot serve the metrics", "error", err)
 		}
-		if !sleep(t.ctx, nil, recheck) {
+		if !pace.Sleep(t.ctx, recheck) {
 			return
 		}
 	}

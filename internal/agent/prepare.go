@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/runner"
 )
 
@@ -22,7 +23,7 @@ func (t *tenure) prepareLoop() {
 	failedAt := map[int64]time.Time{}
 	var pruned []int64
 	for {
-		wake, pause := t.changed.wait(), recheck
+		wake, pause := t.changed.Next(), recheck
 		rec := t.replica.Get().Record
 		for _, r := range t.needed(rec) {
 			if t.pinned(r.Number) {
@@ -38,7 +39,7 @@ func (t *tenure) prepareLoop() {
 			t.prune(rec)
 			pruned = numbers
 		}
-		if !sleep(t.ctx, wake, pause) {
+		if !pace.Await(t.ctx, wake, pause) {
 			return
 		}
 	}
@@ -93,7 +94,7 @@ func (t *tenure) prepare(r cluster.Revision) bool {
 		delete(t.programs, r.Number)
 	}
 	t.mu.Unlock()
-	t.changed.notify()
+	t.changed.Notify()
 	return err == nil
 }
 

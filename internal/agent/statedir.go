@@ -10,6 +10,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -57,7 +58,7 @@ func (h *tenancy) openSocket() error {
 // guard notices files that vanish under the agent. Otherwise the node would look
 // healthy, answer no command, and not survive the agent's next restart.
 func (h *tenancy) guard() error {
-	for sleep(h.life, nil, heartbeat) {
+	for pace.Sleep(h.life, heartbeat) {
 		// A node that enters or leaves a cluster adds and removes files itself.
 		if !h.entering.TryLock() {
 			continue
@@ -104,7 +105,7 @@ func (h *tenancy) check() error {
 	restore(h.Dir.Socket(), h.openSocket)
 	if restored {
 		h.note(cluster.Event{Kind: "StateRestored", Node: h.Name, Message: "put back files that had vanished from " + string(h.Dir), Warning: true})
-		h.changed.notify()
+		h.changed.Notify()
 	}
 	return nil
 }

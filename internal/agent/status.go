@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 )
 
@@ -85,7 +86,7 @@ func (t *tenure) journalLoop() {
 	var copied cluster.Position
 	var logged time.Time
 	for {
-		wake := t.changed.wait()
+		wake := t.changed.Next()
 		if rec := t.replica.Get(); rec.Position() != copied {
 			for _, e := range rec.Events {
 				if copied.Epoch != 0 && e.Time.After(logged) {
@@ -100,9 +101,9 @@ func (t *tenure) journalLoop() {
 			}
 			copied = rec.Position()
 			// Steps come in bursts, and each append costs the disk a sync.
-			sleep(t.ctx, nil, 200*time.Millisecond)
+			pace.Sleep(t.ctx, 200*time.Millisecond)
 		}
-		if !sleep(t.ctx, wake, time.Hour) {
+		if !pace.Await(t.ctx, wake, time.Hour) {
 			return
 		}
 	}
@@ -137,9 +138,9 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 	began := time.Now()
 	for said, since, looked := "", began, began; ; {
 		// In a cluster, whatever changes makes the steering loop look, and that look serves here too.
-		wake := a.changed.wait()
+		wake := a.changed.Next()
 		if t := a.current.Load(); t != nil && t.self(t.replica.Get().Record) != nil {
-			wake = t.turned.wait()
+			wake = t.turned.Next()
 		}
 		p := a.progress(req.Goal, func(t *tenure) *round {
 			r := t.lookAfter(looked)
@@ -153,7 +154,7 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 		if p.Done || p.Failed || news || time.Since(began) > patience {
 			return p, nil
 		}
-		if !sleep(ctx, wake, min(aloof+time.Since(began)/4, heartbeat/2)) {
+		if !pace.Await(ctx, wake, min(aloof+time.Since(began)/4, heartbeat/2)) {
 			return p, ctx.Err()
 		}
 	}

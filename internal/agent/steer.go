@@ -8,6 +8,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/record"
 )
@@ -52,10 +53,10 @@ func (r *round) coordinates() bool { return r.leader != nil && r.leader.ID == r.
 // steerLoop observes, asks the planner, and does what falls to this node. It
 // returns nil once the node has left the cluster.
 func (t *tenure) steerLoop() error {
-	defer t.turned.notify()
+	defer t.turned.Notify()
 	pause, said := eager, ""
 	for {
-		wake := t.changed.wait()
+		wake := t.changed.Next()
 		rec := t.replica.Get().Record
 		if t.self(rec) == nil || rec.Released {
 			return nil
@@ -80,7 +81,7 @@ func (t *tenure) steerLoop() error {
 		if pause = min(pause*3/2, heartbeat/4); !involved || !d.Due && err == nil {
 			pause = heartbeat
 		}
-		if !sleep(t.ctx, wake, pause) {
+		if !pace.Await(t.ctx, wake, pause) {
 			return nil
 		}
 		if !involved {
@@ -94,8 +95,8 @@ func (t *tenure) steerLoop() error {
 // step needs them to answer quickly.
 func (t *tenure) standAside() {
 	for until := time.Now().Add(aloof); time.Now().Before(until); {
-		wake := t.changed.wait()
-		if step := t.replica.Get().Step; step == nil || step.Node == t.identity.ID || !sleep(t.ctx, wake, time.Until(until)) {
+		wake := t.changed.Next()
+		if step := t.replica.Get().Step; step == nil || step.Node == t.identity.ID || !pace.Await(t.ctx, wake, time.Until(until)) {
 			return
 		}
 	}
@@ -109,7 +110,7 @@ func (t *tenure) decide() (*round, plan.Decision, error) {
 	d := plan.Next(r.rec.Record, r.obs)
 	t.remember(r)
 	t.steered.Store(r)
-	t.turned.notify()
+	t.turned.Notify()
 	t.assignBackups(r)
 	if err := t.catchUp(r); err != nil || !r.coordinates() {
 		return r, d, err
@@ -188,8 +189,8 @@ func (t *tenure) writer(r *round) (*record.Writer, error) {
 func (t *tenure) heraldLoop() {
 	var told local
 	var prepared int
-	for wake := t.changed.wait(); sleep(t.ctx, wake, time.Hour); {
-		wake = t.changed.wait()
+	for wake := t.changed.Next(); pace.Await(t.ctx, wake, time.Hour); {
+		wake = t.changed.Next()
 		t.mu.Lock()
 		now, count := t.local, len(t.programs)
 		t.mu.Unlock()

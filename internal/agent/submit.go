@@ -8,6 +8,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/record"
@@ -29,7 +30,7 @@ func (t *tenure) submit(ctx context.Context, req plan.Request) (plan.Receipt, er
 	began := time.Now()
 	for pause := eager; ; pause = min(2*pause, heartbeat/4) {
 		receipt, err := t.forward(ctx, req, pause == eager)
-		if !agentapi.Unavailable(err) || time.Since(began) > submitPatience || !sleep(ctx, nil, pause) {
+		if !agentapi.Unavailable(err) || time.Since(began) > submitPatience || !pace.Sleep(ctx, pause) {
 			return receipt, err
 		}
 	}
@@ -85,7 +86,7 @@ func (t *tenure) coordinate(ctx context.Context, req plan.Request) (plan.Receipt
 	r := t.look()
 	next, receipt, refusal := plan.Admit(r.rec.Record, r.obs, req)
 	if _, notNow := errors.AsType[plan.NotNowError](refusal); notNow {
-		t.changed.notify()
+		t.changed.Notify()
 		return receipt, agentapi.TryAgain(refusal)
 	}
 	if !r.coordinates() {

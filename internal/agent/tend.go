@@ -12,6 +12,7 @@ import (
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 )
@@ -35,7 +36,7 @@ type tender struct {
 func (t *tenure) tendLoop() {
 	td := &tender{tenure: t}
 	for {
-		wake := t.changed.wait()
+		wake := t.changed.Next()
 		err := td.tend()
 		trouble, pause := "", time.Until(td.due)
 		if err != nil && t.ctx.Err() == nil {
@@ -50,7 +51,7 @@ func (t *tenure) tendLoop() {
 			}
 			l.trouble = trouble
 		})
-		if !sleep(t.ctx, wake, max(pause, 100*time.Millisecond)) {
+		if !pace.Await(t.ctx, wake, max(pause, 100*time.Millisecond)) {
 			return
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/observe"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/record"
@@ -52,7 +53,7 @@ type tenure struct {
 	turn sync.Mutex
 	// steered is the steering loop's last round, and turned fires after each.
 	steered atomic.Pointer[round]
-	turned  signal
+	turned  pace.Signal
 	// reading keeps an older status of the keeper from overtaking a newer.
 	reading sync.Mutex
 
@@ -101,7 +102,7 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	if t.credential, err = pki.NewNodeCredential(secrets, a.identity.ID); err != nil {
 		return err
 	}
-	if t.replica, err = record.NewReplica(a.Dir, secrets, held, a.changed.notify); err != nil {
+	if t.replica, err = record.NewReplica(a.Dir, secrets, held, a.changed.Notify); err != nil {
 		return err
 	}
 	orders, err := keeper.ReadOrders(a.Dir)
@@ -118,7 +119,7 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	t.ctx, t.end = context.WithCancel(a.life)
 	t.agents = agentapi.NewNetwork(t.credential.ClientTLS())
 	t.members = etcd.NewPool(pki.ClientTLS(a.site.Load().layout.TLSFiles))
-	t.observer = observe.New(t.ctx, observe.Config{Agents: t.agents, Members: t.members, Self: t.report, Revived: a.changed.notify})
+	t.observer = observe.New(t.ctx, observe.Config{Agents: t.agents, Members: t.members, Self: t.report, Revived: a.changed.Notify})
 	t.backups = t.newBackupService()
 	if err := t.prepareEpochs(); err != nil {
 		return err
@@ -131,7 +132,7 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 	}
 	a.current.Store(t)
 	a.run(t.serve)
-	a.changed.notify()
+	a.changed.Notify()
 	return nil
 }
 
@@ -236,8 +237,8 @@ func (t *tenure) leave() error {
 		return err
 	}
 	t.current.Store(nil)
-	t.hangUp.notify()
-	t.changed.notify()
+	t.hangUp.Notify()
+	t.changed.Notify()
 	slog.Info("this node has left the cluster, and can join again")
 	if rec.Released {
 		return t.host.LeaveNode()
@@ -271,7 +272,7 @@ func (t *tenure) update(change func(*local)) {
 	same := before == t.local
 	t.mu.Unlock()
 	if !same {
-		t.changed.notify()
+		t.changed.Notify()
 	}
 }
 

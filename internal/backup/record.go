@@ -22,6 +22,7 @@ import (
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/pace"
 )
 
 const (
@@ -112,10 +113,7 @@ func (r *Recorder) store(ctx context.Context, u upload) {
 		if err == nil || u.data == nil {
 			return
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		pace.Sleep(ctx, time.Second)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/pace"
 )
 
 // recordingLag is how far continuous backup may be behind.
@@ -139,7 +140,7 @@ func (c *sourceChoice) find(ctx context.Context, n *node, location string) (back
 	for began := time.Now(); ; {
 		source, err := backup.Find(ctx, r)
 		soon := recording && errors.Is(err, backup.ErrTooRecent) && (r.ToTime.IsZero() || began.Sub(r.ToTime).Abs() < recordingLag)
-		if !soon || time.Since(began) > recordingLag || !pause(ctx, 10*retryPause) {
+		if !soon || time.Since(began) > recordingLag || !pace.Sleep(ctx, 10*retryPause) {
 			return source, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 )
 
@@ -172,7 +173,7 @@ func (a *app) follow(ctx context.Context, n *node, goal plan.Goal, first string)
 		case goal.Kind == plan.Released && errors.Is(err, agentapi.ErrNoAgent) && a.released():
 			// On a kubeadm node the agent's last act is to remove its own pod.
 			return "every member runs without quorate", nil
-		case !pause(ctx, 10*retryPause):
+		case !pace.Sleep(ctx, 10*retryPause):
 			return "", stopped(ctx, last)
 		default:
 			show(err.Error())

@@ -12,6 +12,7 @@ import (
 	"quorate.dev/quorate/internal/agent"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -42,7 +43,7 @@ func dial(ctx context.Context, dir store.Dir) (*node, error) {
 			return n, nil
 		}
 		// An agent takes its lock before it listens.
-		if !errors.Is(err, agentapi.ErrNoAgent) || !store.Locked(dir.AgentLock()) || !pause(ctx, retryPause) {
+		if !errors.Is(err, agentapi.ErrNoAgent) || !store.Locked(dir.AgentLock()) || !pace.Sleep(ctx, retryPause) {
 			return nil, err
 		}
 	}
@@ -88,7 +89,7 @@ func (a *app) agent(ctx context.Context) (*node, error) {
 func (a *app) agentWithin(ctx context.Context, grace time.Duration) (*node, error) {
 	for began := time.Now(); ; {
 		n, err := a.agent(ctx)
-		if !agentapi.Unavailable(err) || time.Since(began) > grace || !pause(ctx, retryPause) {
+		if !agentapi.Unavailable(err) || time.Since(began) > grace || !pace.Sleep(ctx, retryPause) {
 			return n, err
 		}
 	}
@@ -129,14 +130,4 @@ func (n *node) person() string {
 		name = u.Username
 	}
 	return fmt.Sprintf("%.32s on %s", cmp.Or(clean(name), "a person"), n.Report.Name)
-}
-
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/agent"
 	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/pace"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -114,7 +115,7 @@ func (a *app) watchStatus(ctx context.Context, output format) error {
 				a.err.sayf("quorate: %s", err)
 			}
 		}
-		if !pause(ctx, time.Second) {
+		if !pace.Sleep(ctx, time.Second) {
 			break
 		}
 	}

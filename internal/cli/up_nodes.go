@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/runner"
 	"quorate.dev/quorate/internal/store"
 )
@@ -121,7 +122,7 @@ func (n *localNode) start(ctx context.Context) (err error) {
 		}
 	}
 	for {
-		if n.agent, err = dial(ctx, n.dir); !agentapi.Unavailable(err) || !pause(ctx, retryPause/4) {
+		if n.agent, err = dial(ctx, n.dir); !agentapi.Unavailable(err) || !pace.Sleep(ctx, retryPause/4) {
 			return err
 		}
 		select {
@@ -186,7 +187,7 @@ func (n *localNode) join(ctx context.Context, host *localNode) error {
 		if err == nil || n.entered(ctx) {
 			return nil
 		}
-		if !agentapi.Unavailable(err) || !pause(ctx, retryPause) {
+		if !agentapi.Unavailable(err) || !pace.Sleep(ctx, retryPause) {
 			return err
 		}
 	}
@@ -235,7 +236,7 @@ func terminate(ctx context.Context, p *os.Process, gone func() bool) {
 	insist := time.AfterFunc(agentStopTimeout, func() { _ = p.Kill() })
 	defer insist.Stop()
 	for !gone() {
-		if !pause(ctx, retryPause) {
+		if !pace.Sleep(ctx, retryPause) {
 			return
 		}
 	}

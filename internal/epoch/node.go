@@ -17,6 +17,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/record"
@@ -120,7 +121,7 @@ func (n *Node) SetFence(ctx context.Context, req agentapi.FenceRequest) (agentap
 	ctx, cancel := context.WithTimeout(ctx, stopPatience)
 	defer cancel()
 	for !n.stopped() {
-		if !pause(ctx, 5*time.Millisecond) {
+		if !pace.Sleep(ctx, 5*time.Millisecond) {
 			return agentapi.None{}, fmt.Errorf("its etcd has not stopped: %s", cmp.Or(n.Report().Trouble, "end the etcd and its keeper there yourself"))
 		}
 	}

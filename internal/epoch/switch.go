@@ -5,7 +5,6 @@
 package epoch
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -206,13 +205,4 @@ func Resume(dir store.Dir) error {
 		return fmt.Errorf("cannot finish the switch to a new epoch: %w", err)
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

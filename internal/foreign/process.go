@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"quorate.dev/quorate/internal/pace"
 )
 
 const (
@@ -90,10 +92,8 @@ func (p Process) kill(ctx context.Context) error {
 
 func (p Process) wait(ctx context.Context) error {
 	for p.Alive() {
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, poll) {
 			return fmt.Errorf("process %d does not end: %w", p.PID, ctx.Err())
-		case <-time.After(poll):
 		}
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"quorate.dev/quorate/internal/pace"
 )
 
 // respawnWatch covers the restart delay of the usual supervisors, about a second.
@@ -105,10 +107,8 @@ func (s Supervisor) Stop(ctx context.Context, etcd Process, listens string) erro
 			name, _ := os.ReadFile(s.Parent.path("comm")) // The ID alone will do.
 			return fmt.Errorf("%s (process %d) started etcd again: have it let go of etcd, or start etcd by hand", strings.TrimSpace(string(name)), s.Parent.PID)
 		}
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, 10*poll) {
 			return ctx.Err()
-		case <-time.After(10 * poll):
 		}
 	}
 	return nil

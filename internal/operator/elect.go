@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/pace"
 )
 
 const (
@@ -38,7 +39,7 @@ func (o *operator) campaign(ctx context.Context, lead func(context.Context)) err
 	var leading sync.Mutex
 	for ctx.Err() == nil {
 		for end := time.Now().Add(abstainFor); !o.fit.Load() && time.Now().Before(end) && ctx.Err() == nil; {
-			sleep(ctx, period/4, nil)
+			pace.Sleep(ctx, period/4)
 		}
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 			Lock: &resourcelock.LeaseLock{
@@ -72,7 +73,7 @@ func (o *operator) campaign(ctx context.Context, lead func(context.Context)) err
 
 func (o *operator) whileFit(ctx context.Context, then func()) {
 	defer then()
-	for last := time.Now(); ctx.Err() == nil && time.Since(last) < standDownAfter; sleep(ctx, period, nil) {
+	for last := time.Now(); ctx.Err() == nil && time.Since(last) < standDownAfter; pace.Sleep(ctx, period) {
 		if o.fit.Load() {
 			last = time.Now()
 		}

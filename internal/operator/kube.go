@@ -23,6 +23,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/pace"
 )
 
 // kube is the connection to Kubernetes. Its Client reads from the cache.
@@ -32,7 +33,7 @@ type kube struct {
 	live    client.Reader
 	cache   cache.Cache
 	config  *rest.Config
-	changes signal
+	changes pace.Signal
 }
 
 func connect(ctx context.Context, dir kubeadm.Dir) (*kube, error) {
@@ -90,9 +91,9 @@ func (k *kube) watch(ctx context.Context, kinds ...client.Object) error {
 			return err
 		}
 		if _, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-			AddFunc:    func(any) { k.changes.raise() },
-			UpdateFunc: func(_, _ any) { k.changes.raise() },
-			DeleteFunc: func(any) { k.changes.raise() },
+			AddFunc:    func(any) { k.changes.Notify() },
+			UpdateFunc: func(_, _ any) { k.changes.Notify() },
+			DeleteFunc: func(any) { k.changes.Notify() },
 		}); err != nil {
 			return err
 		}
@@ -117,7 +118,7 @@ func dialLocalFirst(dir kubeadm.Dir) func(ctx context.Context, network, address 
 // imageOf returns the image of the operator's pod. It waits for Kubernetes
 // rather than fail, because a crash would add the kubelet's back-off to an outage.
 func (k *kube) imageOf(ctx context.Context, name string) (string, error) {
-	for ; ctx.Err() == nil; sleep(ctx, 2*period, nil) {
+	for ; ctx.Err() == nil; pace.Sleep(ctx, 2*period) {
 		var pod corev1.Pod
 		callCtx, cancel := context.WithTimeout(ctx, passTimeout)
 		err := k.live.Get(callCtx, client.ObjectKey{Namespace: manifests.Namespace, Name: name}, &pod)

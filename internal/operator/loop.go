@@ -3,10 +3,11 @@ package operator
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"quorate.dev/quorate/internal/pace"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 func (o *operator) repeat(ctx context.Context, job string, pass func(context.Context) error) {
 	var logged string
 	for ctx.Err() == nil {
-		changed := o.kube.changes.next()
+		changed := o.kube.changes.Next()
 		switch err := pass(ctx); {
 		case err == nil:
 			logged = ""
@@ -33,40 +34,7 @@ func (o *operator) repeat(ctx context.Context, job string, pass func(context.Con
 			logged = err.Error()
 			slog.Warn("cannot "+job, "cause", err)
 		}
-		sleep(ctx, breather, nil)
-		sleep(ctx, period-breather, changed)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(d):
-	}
-}
-
-// signal wakes everyone who waits for it.
-type signal struct {
-	mu sync.Mutex
-	ch chan struct{}
-}
-
-// next returns a channel that the next raise closes.
-func (s *signal) next() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ch == nil {
-		s.ch = make(chan struct{})
-	}
-	return s.ch
-}
-
-func (s *signal) raise() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ch != nil {
-		close(s.ch)
-		s.ch = nil
+		pace.Sleep(ctx, breather)
+		pace.Await(ctx, changed, period-breather)
 	}
 }

@@ -50,7 +50,7 @@ func (b *bridge) judge(etcd *v1alpha1.Etcd, problem error) {
 	old, v := b.verdict.Load(), &verdict{etcd.UID, etcd.Generation, problem}
 	if !old.covers(etcd) {
 		b.retry = retry{}
-		defer b.kube.changes.raise()
+		defer b.kube.changes.Notify()
 	}
 	if v.refused() {
 		b.retry.pause = min(max(2*b.retry.pause, firstRetry), longestRetry)

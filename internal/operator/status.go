@@ -57,7 +57,7 @@ func (b *bridge) ask(ctx context.Context) (snapshot, error) {
 	}
 	s := snapshot{record, status}
 	if old := b.known.Swap(&s); old == nil || old.record.Position() != record.Position() {
-		b.kube.changes.raise()
+		b.kube.changes.Notify()
 	}
 	return s, nil
 }

@@ -20,6 +20,7 @@ import (
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/etcd/etcdflags"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -169,10 +170,8 @@ func await(ctx context.Context, limit time.Duration, done func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for !done() {
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, 2*time.Millisecond) {
 			return ctx.Err()
-		case <-time.After(2 * time.Millisecond):
 		}
 	}
 	return nil

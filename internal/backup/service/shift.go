@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/pace"
 )
 
 const (
@@ -42,8 +43,8 @@ func (s *shift) update(change func(*v1alpha1.BackupStatus)) {
 	change(&s.status)
 }
 
-// sleep returns false if ctx ended first.
-func sleep(ctx context.Context, until time.Time, wake <-chan struct{}) bool {
+// sleepUntil goes by the wall clock, which may be set. It returns false if ctx ended first.
+func sleepUntil(ctx context.Context, until time.Time, wake <-chan struct{}) bool {
 	for left := time.Until(until); left > 0; left = time.Until(until) {
 		select {
 		case <-ctx.Done():
@@ -116,7 +117,7 @@ func (s *shift) keepSchedule(ctx context.Context) {
 			return
 		case v.next.After(time.Now()):
 			pause = time.Second
-			sleep(ctx, v.next, s.needed)
+			sleepUntil(ctx, v.next, s.needed)
 			continue
 		default:
 			var b backup.Backup
@@ -129,7 +130,7 @@ func (s *shift) keepSchedule(ctx context.Context) {
 		}
 		s.note(err, func(status *v1alpha1.BackupStatus) *string { return &status.Error }, "BackupFailed")
 		if err != nil {
-			sleep(ctx, time.Now().Add(pause), nil)
+			pace.Sleep(ctx, pause)
 			pause = min(2*pause, time.Minute)
 		}
 	}
@@ -154,7 +155,7 @@ func continuousError(status *v1alpha1.BackupStatus) *string { return &status.Con
 var errNoBase = errors.New("it waits for a snapshot to begin from")
 
 func (s *shift) keepRecording(ctx context.Context) {
-	for pause := time.Duration(0); sleep(ctx, time.Now().Add(pause), nil); {
+	for pause := time.Duration(0); pace.Sleep(ctx, pause); {
 		began := time.Now()
 		err := s.record(ctx)
 		switch {
@@ -232,10 +233,10 @@ func (s *shift) keepDrilling(ctx context.Context) {
 		}
 		switch next := schedule.Next(tried); {
 		case err != nil || v.newest == nil:
-			sleep(ctx, time.Now().Add(pause), nil)
+			pace.Sleep(ctx, pause)
 			pause = min(2*pause, time.Minute)
 		case !tried.IsZero() && next.After(time.Now()):
-			sleep(ctx, next, nil)
+			sleepUntil(ctx, next, nil)
 		default:
 			s.drill(ctx)
 			tried, pause = time.Now(), time.Second

@@ -10,6 +10,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/forward"
 	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/pace"
 )
 
 // plainWindow is how long the port is held before a plain etcd, which would not
@@ -60,10 +61,6 @@ func (r *Runner) StandIn(ctx context.Context, port uint16, outlook func() Outloo
 		default:
 			f.Yield()
 		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(pause):
-		}
+		pace.Await(ctx, changed, pause)
 	}
 }

@@ -24,6 +24,7 @@ import (
 	"quorate.dev/quorate/internal/foreign"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/runner"
 	"quorate.dev/quorate/internal/store"
 )
@@ -216,10 +217,8 @@ func (r *Runner) Stop(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
 	for store.Locked(r.Dir.KeeperLock()) {
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, poll) {
 			return fmt.Errorf("the kubelet has not stopped etcd's pod: %w", ctx.Err())
-		case <-time.After(poll):
 		}
 	}
 	return nil
