@@ -13,7 +13,7 @@ import (
 // evidenceTimeout is how long a node has to hand over its logs.
 const evidenceTimeout = 10 * time.Second
 
-func (a *agent) serveEvidence(ctx context.Context, _ none) (map[string]string, error) {
+func (a *agent) serveEvidence(ctx context.Context, _ none) (bundle.Files, error) {
 	d, err := a.describe(ctx, none{})
 	files := bundle.Node(a.Dir, d.Record)
 	bundle.Add(files, "report", d.Report, err)
@@ -21,7 +21,7 @@ func (a *agent) serveEvidence(ctx context.Context, _ none) (map[string]string, e
 	return files, nil
 }
 
-func (a *agent) serveBundle(ctx context.Context, _ none) (map[string]string, error) {
+func (a *agent) serveBundle(ctx context.Context, _ none) (bundle.Files, error) {
 	files := bundle.Files{}
 	status, err := a.serveStatus(ctx, none{})
 	bundle.Add(files, "status", status, err)

@@ -49,13 +49,15 @@ or with --to elsewhere, where nothing is.`,
 		if err != nil {
 			return err
 		}
-		var created agentapi.CreatedBackup
-		switch {
-		case cmd.Flags().Changed("to"):
-			created, err = createBackupAt(ctx, n, place, *to)
-		case n.Record.Spec.Backup.Destination == "":
+		elsewhere := cmd.Flags().Changed("to")
+		if !elsewhere && n.Record.Spec.Backup.Destination == "" {
 			return errors.New("no destination is set; name one with --to, or set spec.backup.destination")
-		default:
+		}
+		a.err.sayf("taking a snapshot, and reading it back")
+		var created agentapi.CreatedBackup
+		if elsewhere {
+			created, err = createBackupAt(ctx, n, place, *to)
+		} else {
 			created, err = agentapi.CreateBackup.Do(ctx, n.Client, agentapi.None{})
 		}
 		if err != nil {
@@ -188,14 +190,11 @@ not touched. Given a SOURCE, it needs no agent.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, cancel := p.bound(cmd.Context())
 		defer cancel()
-		n, location, err := a.backupLocation(ctx, args)
+		n, source, err := a.backupSource(ctx, flags, args)
 		if err != nil {
 			return err
 		}
-		source, err := flags.find(ctx, n, location)
-		if err != nil {
-			return err
-		}
+		a.err.sayf("restoring into a scratch etcd")
 		result, failure := backup.Drill(ctx, source, scratch.BuiltIn(), *work)
 		// A wrong key or a full scratch disk says nothing of the backup.
 		if len(args) == 0 && (failure == nil || backup.Damaged(failure)) {
@@ -236,11 +235,7 @@ restore, or unpack its host files. It needs no agent.`,
 		}
 		ctx, cancel := p.bound(cmd.Context())
 		defer cancel()
-		n, location, err := a.backupLocation(ctx, args)
-		if err != nil {
-			return err
-		}
-		source, err := flags.find(ctx, n, location)
+		_, source, err := a.backupSource(ctx, flags, args)
 		if err != nil {
 			return err
 		}
@@ -250,6 +245,7 @@ restore, or unpack its host files. It needs no agent.`,
 			}
 		}
 		if *out != "" {
+			a.err.sayf("checking and writing the snapshot")
 			fetched, err := backup.Export(ctx, source, *out)
 			if err != nil {
 				return err

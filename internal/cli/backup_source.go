@@ -23,15 +23,6 @@ import (
 // recordingLag is how far continuous backup may be behind.
 const recordingLag = 5 * time.Second
 
-func (a *app) warnf(format string, args ...any) {
-	a.err.linef("%s %s", a.err.paint(yellow, "warning:"), clean(fmt.Sprintf(format, args...)))
-}
-
-// boundCall is bound for calls that take long. A call with no deadline would get a short one.
-func (p *patience) boundCall(ctx context.Context) (context.Context, context.CancelFunc) {
-	return (&patience{timeout: cmp.Or(p.timeout, 365*24*time.Hour)}).bound(ctx)
-}
-
 // backupLocation returns the location that was given, or else the spec's. The
 // node is nil if one was given and no agent of a cluster answers.
 func (a *app) backupLocation(ctx context.Context, args []string) (*node, string, error) {
@@ -45,6 +36,16 @@ func (a *app) backupLocation(ctx context.Context, args []string) (*node, string,
 		return nil, "", errors.New("spec.backup.destination is not set; name a location")
 	}
 	return n, n.Record.Spec.Backup.Destination, nil
+}
+
+// backupSource finds what the flags pick in that location.
+func (a *app) backupSource(ctx context.Context, choice *sourceChoice, args []string) (*node, backup.Source, error) {
+	n, location, err := a.backupLocation(ctx, args)
+	if err != nil {
+		return nil, nil, err
+	}
+	source, err := choice.find(ctx, n, location)
+	return n, source, err
 }
 
 // s3Place holds the flags that say how to reach S3.
@@ -189,34 +190,4 @@ func (a *app) unpack(ctx context.Context, source backup.Source, dir string) erro
 		}
 		return err
 	})
-}
-
-// backupNotes returns the lines of `status` about backups, by label.
-func backupNotes(s *v1alpha1.BackupStatus) (notes [][2]string) {
-	if s == nil {
-		return nil
-	}
-	text := "none yet"
-	if s.Last != nil {
-		text = fmt.Sprintf("%s, revision %d, %s", utc(s.Last.Time.Time), s.Last.Revision, s.Last.Location)
-	}
-	if s.Error != "" {
-		text += "; failing: " + s.Error
-	} else if s.Next != nil {
-		text += "; the next is due at " + utc(s.Next.Time)
-	}
-	notes = append(notes, [2]string{"Backup", text})
-	if c := s.Continuous; c != nil {
-		if text = "nothing yet"; c.Revision > 0 {
-			text = fmt.Sprintf("up to revision %d, as of %s", c.Revision, utc(c.Time.Time))
-		}
-		if c.Error != "" {
-			text += "; interrupted: " + c.Error
-		}
-		notes = append(notes, [2]string{"Continuous", text})
-	}
-	if d := s.LastDrill; d != nil {
-		notes = append(notes, [2]string{"Last good drill", fmt.Sprintf("%s, %d keys, %s", utc(d.Time.Time), d.Keys, d.Location)})
-	}
-	return notes
 }

@@ -44,7 +44,7 @@ or stored value. With no agent, it covers what is on this node's disk.`,
 		}
 		for _, name := range slices.Sorted(maps.Keys(files)) {
 			if path.Base(name) == bundle.Absent {
-				a.err.sayf("warning: %s is left out: %s", path.Base(path.Dir(name)), strings.TrimSpace(files[name]))
+				a.warnf("%s is left out: %s", path.Base(path.Dir(name)), strings.TrimSpace(files[name]))
 			}
 		}
 		now := time.Now()
@@ -85,7 +85,7 @@ func (a *app) evidence(ctx context.Context) (bundle.Files, error) {
 	if !exists(string(a.dir())) {
 		return nil, fmt.Errorf("there is no state directory %s; name it with --dir", a.dir())
 	}
-	a.err.sayf("warning: the archive holds only what is on this disk: %s", silence)
+	a.warnf("the archive holds only what is on this disk: %s", silence)
 	files := bundle.Files{}
 	for _, dir := range a.dirs() {
 		d, unreadable := describeFromDisk(dir)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,11 @@ func (p *patience) bound(ctx context.Context) (context.Context, context.CancelFu
 		return context.WithCancel(ctx)
 	}
 	return context.WithTimeoutCause(ctx, p.timeout, fmt.Errorf("timed out after %s", p.timeout))
+}
+
+// boundCall is bound for calls that take long. A call with no deadline would get a short one.
+func (p *patience) boundCall(ctx context.Context) (context.Context, context.CancelFunc) {
+	return (&patience{timeout: cmp.Or(p.timeout, 365*24*time.Hour)}).bound(ctx)
 }
 
 // span is a flag's duration, which cannot be negative.
@@ -117,16 +123,13 @@ func forecast(r plan.Receipt) []string {
 	for i, step := range r.Steps {
 		lines = append(lines, fmt.Sprintf("  %d. %s", i+1, step))
 	}
-	for _, warning := range r.Warnings {
-		lines = append(lines, "warning: "+warning)
-	}
-	return lines
+	return withWarnings(lines, r.Warnings)
 }
 
 // finish waits for what a receipt promises, and prints the result.
 func (a *app) finish(ctx context.Context, n *node, p *patience, receipt plan.Receipt) error {
 	for _, warning := range receipt.Warnings {
-		a.err.linef("%s %s", a.err.paint(yellow, "warning:"), clean(warning))
+		a.warnf("%s", warning)
 	}
 	if p.noWait {
 		a.out.sayf("%s", receipt.Summary)

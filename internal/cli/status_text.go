@@ -94,3 +94,33 @@ func conditionInk(c metav1.Condition) ink {
 	}
 	return green
 }
+
+// backupNotes returns the lines of `status` about backups, by label.
+func backupNotes(s *v1alpha1.BackupStatus) (notes [][2]string) {
+	if s == nil {
+		return nil
+	}
+	text := "none yet"
+	if s.Last != nil {
+		text = fmt.Sprintf("%s, revision %d, %s", utc(s.Last.Time.Time), s.Last.Revision, s.Last.Location)
+	}
+	if s.Error != "" {
+		text += "; failing: " + s.Error
+	} else if s.Next != nil {
+		text += "; the next is due at " + utc(s.Next.Time)
+	}
+	notes = append(notes, [2]string{"Backup", text})
+	if c := s.Continuous; c != nil {
+		if text = "nothing yet"; c.Revision > 0 {
+			text = fmt.Sprintf("up to revision %d, as of %s", c.Revision, utc(c.Time.Time))
+		}
+		if c.Error != "" {
+			text += "; interrupted: " + c.Error
+		}
+		notes = append(notes, [2]string{"Continuous", text})
+	}
+	if d := s.LastDrill; d != nil {
+		notes = append(notes, [2]string{"Last good drill", fmt.Sprintf("%s, %d keys, %s", utc(d.Time.Time), d.Keys, d.Location)})
+	}
+	return notes
+}

@@ -48,6 +48,10 @@ func (s *stream) json(v any) error {
 	return enc.Encode(v)
 }
 
+func (a *app) warnf(format string, args ...any) {
+	a.err.linef("%s %s", a.err.paint(yellow, "warning:"), clean(fmt.Sprintf(format, args...)))
+}
+
 // ink is an ANSI colour.
 type ink string
 

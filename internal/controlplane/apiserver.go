@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +17,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/foreign"
 	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/pki"
 )
 
 const (
@@ -102,12 +101,10 @@ func ready(ctx context.Context, pod *corev1.Pod) bool {
 	defer cancel()
 	inside, _ := kubeadm.Flag(pod, "client-ca-file")
 	file, _ := kubeadm.HostPath(pod, inside)
-	ca, err := os.ReadFile(file)
+	roots, err := pki.ReadPool(file)
 	if err != nil {
 		return false
 	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+pod.Annotations[kubeadm.APIServerEndpoint]+"/readyz", nil)
 	if err != nil {
 		return false

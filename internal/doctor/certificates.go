@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"crypto/x509"
-	"fmt"
 	"os"
 	"time"
 
@@ -18,7 +17,7 @@ func (n Node) certificates() []Finding {
 	if n.TLS.CA == "" {
 		return nil
 	}
-	roots, err := readPool(n.TLS.CA)
+	roots, err := pki.ReadPool(n.TLS.CA)
 	if err != nil {
 		return c.failf(reissued, "%v", err)
 	}
@@ -65,16 +64,4 @@ func poolOf(chain [][]byte) *x509.CertPool {
 		}
 	}
 	return pool
-}
-
-func readPool(path string) (*x509.CertPool, error) {
-	bundle, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(bundle) {
-		return nil, fmt.Errorf("%s holds no certificate", path)
-	}
-	return pool, nil
 }

@@ -94,7 +94,7 @@ func (n Node) askAgent(ctx context.Context, t *trip) error {
 // askMember calls a member as this node's member would, so that it tries the
 // path, both certificates and the names in them.
 func (n Node) askMember(ctx context.Context, address cluster.Address) error {
-	roots, err := readPool(n.TLS.CA)
+	roots, err := pki.ReadPool(n.TLS.CA)
 	if err != nil {
 		return err
 	}

@@ -36,11 +36,7 @@ type eventCarrier struct {
 func (c *eventCarrier) sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	etcd, err := resource(ctx, c.kube)
-	if err != nil || etcd == nil || c.released(etcd) {
-		return err
-	}
-	record, err := c.record(ctx)
+	etcd, record, err := c.managed(ctx)
 	if err != nil || record == nil || record.Position() == c.position && time.Since(c.read) < journalPeriod {
 		return err
 	}

@@ -66,6 +66,17 @@ func (o *operator) record(ctx context.Context) (*cluster.Record, error) {
 	return description.Record, err
 }
 
+// managed returns the resource and the record. The record is nil unless the
+// resource exists, and the node has been adopted and not released.
+func (o *operator) managed(ctx context.Context) (*v1alpha1.Etcd, *cluster.Record, error) {
+	etcd, err := resource(ctx, o.kube)
+	if err != nil || etcd == nil || o.released(etcd) {
+		return nil, nil, err
+	}
+	record, err := o.record(ctx)
+	return etcd, record, err
+}
+
 // released reports whether `quorate release` has handed this node back. Only a
 // resource that was created since then undoes that.
 func (o *operator) released(etcd *v1alpha1.Etcd) bool {

@@ -28,11 +28,7 @@ type nodeCarrier struct {
 func (c *nodeCarrier) sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	etcd, err := resource(ctx, c.kube)
-	if err != nil || etcd == nil || c.released(etcd) {
-		return err
-	}
-	record, err := c.record(ctx)
+	_, record, err := c.managed(ctx)
 	if err != nil || record == nil {
 		return err
 	}

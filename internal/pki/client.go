@@ -22,16 +22,22 @@ func ClientTLS(files cluster.TLSFiles) *tls.Config {
 		},
 		InsecureSkipVerify: true, //nolint:gosec // RootCAs cannot change, so VerifyConnection does the work.
 		VerifyConnection: func(state tls.ConnectionState) error {
-			roots, err := readCerts(files.CA)
+			roots, err := ReadPool(files.CA)
 			if err != nil {
 				return fmt.Errorf("cannot read this node's CA bundle: %w", err)
 			}
 			_, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{
-				Roots: pool(roots...), Intermediates: pool(state.PeerCertificates[1:]...), DNSName: state.ServerName,
+				Roots: roots, Intermediates: pool(state.PeerCertificates[1:]...), DNSName: state.ServerName,
 			})
 			return err
 		},
 	}
+}
+
+// ReadPool reads a file of CAs.
+func ReadPool(path string) (*x509.CertPool, error) {
+	certs, err := readCerts(path)
+	return pool(certs...), err
 }
 
 // LoadPair reads a certificate and its key, which may be being replaced.
