@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,6 +33,8 @@ func guardingOf(s *snapshot) guarding {
 	var g guarding
 	voters, managed := 0, false
 	busy := s.record.Step != nil && s.record.Step.Kind != cluster.StepHold
+	// Without a quorum no member serves, and that says nothing of its node.
+	outage := meta.IsStatusConditionFalse(s.status.Conditions, v1alpha1.Available)
 	for _, n := range s.record.Nodes {
 		if !n.Votes() {
 			continue
@@ -43,7 +46,7 @@ func guardingOf(s *snapshot) guarding {
 			health = s.status.Members[i].Health
 		}
 		// A node that is broken or held may be drained, and uses up the budget.
-		if health == v1alpha1.Unhealthy || s.record.Step != nil && s.record.Step.Kind == cluster.StepHold && s.record.Step.Node == n.ID {
+		if health == v1alpha1.Unhealthy && !outage || s.record.Step != nil && s.record.Step.Kind == cluster.StepHold && s.record.Step.Node == n.ID {
 			continue
 		}
 		busy = busy || health != v1alpha1.Healthy
@@ -85,9 +88,10 @@ func (b *bridge) syncGuards(ctx context.Context) error {
 		err = b.keep(ctx, budget, "guard", func() {
 			budget.OwnerReferences = ownedBy(etcd)
 			budget.Spec = policyv1.PodDisruptionBudgetSpec{
-				Selector:                   &metav1.LabelSelector{MatchLabels: manifests.Labels("guard")},
-				MinAvailable:               new(intstr.FromInt(g.minAvailable)),
-				UnhealthyPodEvictionPolicy: new(policyv1.AlwaysAllow),
+				Selector:     &metav1.LabelSelector{MatchLabels: manifests.Labels("guard")},
+				MinAvailable: new(intstr.FromInt(g.minAvailable)),
+				// The election after a leader's death makes the survivors' guards unready too.
+				UnhealthyPodEvictionPolicy: new(policyv1.IfHealthyBudget),
 			}
 		})
 	}

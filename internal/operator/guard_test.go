@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
 )
@@ -31,6 +33,10 @@ func TestGuarding(t *testing.T) {
 		"none while one starts":   {3, func(s *snapshot) { s.status.Members[0].Health = v1alpha1.Starting }, "3 of [n1 n2 n3]"},
 		"only the broken one may": {3, func(s *snapshot) { s.status.Members[0].Health = v1alpha1.Unhealthy }, "3 of [n2 n3]"},
 		"only the held one may":   {3, func(s *snapshot) { s.record.Step = &cluster.Step{Kind: cluster.StepHold, Node: "n2"} }, "3 of [n1 n3]"},
+		"none after a lost quorum": {3, func(s *snapshot) {
+			s.status.Members[0].Health, s.status.Members[1].Health = v1alpha1.Unhealthy, v1alpha1.Unhealthy
+			set(&s.status, v1alpha1.Available, metav1.ConditionFalse, "NoQuorum", "")
+		}, "3 of [n1 n2 n3]"},
 		"observing holds up nothing": {2, func(s *snapshot) {
 			s.record.Nodes[0].Unmanaged, s.record.Nodes[1].Unmanaged = true, true
 		}, "0 of []"},
