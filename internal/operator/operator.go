@@ -89,6 +89,7 @@ func (o *operator) lead(ctx context.Context) {
 		"carry the spec":     b.syncSpec,
 		"carry the Nodes":    (&nodeCarrier{operator: o}).sync,
 		"report the status":  b.syncStatus,
+		"follow a change":    b.followChange,
 		"record Events":      (&eventCarrier{operator: o}).sync,
 		"publish endpoints":  (&publisher{bridge: b}).sync,
 		"keep up the guards": b.syncGuards,

@@ -11,6 +11,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/plan"
 )
 
 // snapshot is one answer of the agent's.
@@ -41,6 +42,27 @@ func (b *bridge) syncStatus(ctx context.Context) error {
 	}
 	etcd.Status = status
 	return b.kube.Status().Update(ctx, etcd)
+}
+
+// followChange wakes the other jobs as soon as a change is complete, which they
+// would otherwise learn up to a period later.
+func (b *bridge) followChange(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
+	defer cancel()
+	for seen := ""; ; {
+		known := b.known.Load()
+		if known == nil || !meta.IsStatusConditionTrue(known.status.Conditions, v1alpha1.Progressing) {
+			return nil
+		}
+		progress, err := agentapi.Await.Do(ctx, b.agent, agentapi.AwaitRequest{Goal: plan.Goal{Kind: plan.Settled}, Seen: seen})
+		if err != nil {
+			return err
+		}
+		if seen = progress.Message; progress.Done || progress.Failed {
+			b.kube.changes.Notify()
+			return nil
+		}
+	}
 }
 
 // ask returns the agent's record and status, and passes them on to the other jobs.
