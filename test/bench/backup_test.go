@@ -25,6 +25,7 @@ func init() {
 	register("backup-100MB", func(t *testing.T) { backupAndRestore(t, 100, 7) })
 	register("backup-1GB", func(t *testing.T) { backupAndRestore(t, 1000, 3) })
 	register("continuous", continuous)
+	register("lag", lag)
 }
 
 // Both sides save from one member, and restore what they saved.
@@ -150,5 +151,25 @@ func continuous(t *testing.T) {
 			return saturate(t, c.Client())
 		},
 		baseline: saturateBare,
+	})
+}
+
+// lag times how long a write takes to show as stored, which includes asking.
+func lag(t *testing.T) {
+	c := harness.Start(t, 3, fmt.Sprintf("backup: {destination: %q, continuous: true}", t.TempDir()))
+	n, client := c.Any(), c.Client()
+	c.WriteAt(200)
+	compare(t, comparison{
+		runs:    9,
+		figures: []figure{{"continuous backup's lag at 200 writes a second", "s", atMost(5)}},
+		quorate: func(t *testing.T) []float64 {
+			put, err := client.Put(t.Context(), "marker", "")
+			harness.Check(t, err)
+			return []float64{seconds(func() {
+				n.WaitStatus("the write is stored", func(s harness.Status) bool {
+					return s.Backup != nil && s.Backup.Continuous != nil && s.Backup.Continuous.Revision >= put.Header.Revision
+				})
+			})}
+		},
 	})
 }
