@@ -25,7 +25,7 @@ lab-deps:
 	apt-get -qq update
 	command -v ip >/dev/null || apt-get -qq install -y iproute2
 
-test-lab: lab-deps ## Run the Kubernetes lab with its slow stages too (root).
+test-lab: lab-deps bin/test/helm/bin/helm ## Run the Kubernetes lab with its slow stages too (root).
 	go test -count=1 -timeout 60m -tags cluster -v -run 'TestKubeadm/$(RUN)' ./test/lab -all
 
 bench-kubernetes: lab-deps ## Measure quorate beside editing kubeadm's manifests (root).

@@ -50,7 +50,9 @@ func (c *controlPlane) write(rec *cluster.Record) {
 		c.rec = rec
 	}
 	for _, s := range c.obs.Nodes {
-		s.Agent.Record = c.rec.Position()
+		if s.Agent != nil {
+			s.Agent.Record = c.rec.Position()
+		}
 	}
 }
 
@@ -178,4 +180,26 @@ func TestAMemberIsNotUnhealthyWhileItsPodIsReplaced(t *testing.T) {
 			t.Errorf("after %v it is %s, want %s", away, got, want)
 		}
 	}
+}
+
+func TestACordonedNodeIsNotReplaced(t *testing.T) {
+	c := newControlPlane(t)
+	c.rec.Spec.Voters = new(int32(3))
+	c.rec.Nodes[1].Since = c.obs.At.Add(-time.Hour)
+	spare := cluster.Node{ID: "n4", Name: "n4", Address: cluster.Address{Host: "n4", Port: 2379}}
+	c.rec.Nodes = append(c.rec.Nodes, spare)
+	c.obs.Nodes[spare.ID] = cluster.Sighting{Agent: &cluster.Report{Node: spare.ID, Name: spare.Name, Address: spare.Address, Prepared: []int64{1}}}
+	cordon := func(on bool) {
+		c.obs.Nodes["n2"] = cluster.Sighting{EtcdSilence: cluster.Silence{Since: c.obs.At.Add(-time.Hour)}}
+		nodes := plan.KubernetesNodes{Cluster: c.rec.Epoch.Cluster, Nodes: []plan.KubernetesNode{{Node: "n2", UID: "b", Cordoned: on}}}
+		rec, _, err := plan.Admit(c.rec, &c.obs, plan.Request{Nodes: &nodes})
+		if err != nil {
+			t.Fatal(err)
+		}
+		c.write(rec)
+	}
+	cordon(true)
+	c.next("n2 is down, and is not replaced while it is cordoned")
+	cordon(false)
+	c.next("remove member 2 of n2")
 }

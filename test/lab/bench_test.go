@@ -5,6 +5,7 @@ package lab
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -13,8 +14,9 @@ import (
 )
 
 // BenchmarkKubeadm changes one flag on three nodes by editing their manifests,
-// and then, in the same cluster, with quorate. Each row shows the time taken and
-// the longest stall of any API server. A cluster is adopted once: use -benchtime 1x.
+// and then, in the same cluster, five times with quorate. Each row shows the time
+// taken and the longest stall of any API server. A cluster is adopted once: use
+// -benchtime 1x.
 func BenchmarkKubeadm(b *testing.B) {
 	top := start(b, 3)
 	if _, err := top.kubectl("get", "etcd", "cluster"); err == nil {
@@ -49,15 +51,23 @@ func BenchmarkKubeadm(b *testing.B) {
 		l.settled()
 	})
 	top.guardsReady()
-	row("FlagWithQuorate", func(l lab) {
-		l.patch(`{"etcd":{"extraArgs":{"max-txn-ops":"512"}}}`)
-		l.must(l.kubectl("wait", "etcd/cluster", "--for=condition=Progressing=False", "--timeout="+patience.String()))
-		l.etcdRunsWith("--max-txn-ops=512")
-	})
-	row("ImageChange", func(l lab) {
-		l.patch(`{"etcd":{"image":"` + etcdImage(stock.V37) + `"}}`)
-		l.settled()
-	})
+	for i := range 5 {
+		ops := strconv.Itoa(512 + i)
+		row("FlagWithQuorate", func(l lab) {
+			l.patch(`{"etcd":{"extraArgs":{"max-txn-ops":"` + ops + `"}}}`)
+			l.must(l.kubectl("wait", "etcd/cluster", "--for=condition=Progressing=False", "--timeout="+patience.String()))
+			l.etcdRunsWith("--max-txn-ops=" + ops)
+		})
+		top.guardsReady()
+	}
+	for _, release := range []stock.Release{stock.V37, stock.V36} {
+		row("ImageTo"+string(release), func(l lab) {
+			l.patch(`{"etcd":{"image":"` + etcdImage(release) + `"}}`)
+			for _, m := range l.settled().Status.Members {
+				l.same("the version on "+m.Name, string(release), m.Version)
+			}
+		})
+	}
 }
 
 // editManifests goes on to the next node as soon as the edited member is healthy.

@@ -3,13 +3,11 @@
 package lab
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
@@ -64,15 +62,7 @@ func badChanges(l lab) {
 	} {
 		l.whileWriting(l.nodes(), func() {
 			l.patch(bad.edit)
-			l.awaitResource("the status names "+bad.cause, func(etcd *v1alpha1.Etcd) error {
-				if err := errors.Join(condition(etcd.Status, v1alpha1.Degraded, metav1.ConditionTrue), l.healthy(etcd.Status)); err != nil {
-					return err
-				}
-				if said := meta.FindStatusCondition(etcd.Status.Conditions, v1alpha1.Degraded).Message; !strings.Contains(said, bad.cause) {
-					return errors.New(said)
-				}
-				return nil
-			})
+			l.awaitDegraded(bad.cause)
 			l.etcdRunsWith(kubeadmFlag)
 			l.patch(bad.undo)
 			l.settled()

@@ -47,6 +47,11 @@ func (l lab) api(n node) *kubernetes.Clientset {
 func (l lab) install(image string) {
 	l.Helper()
 	l.must(l.apply(l.must(l.run("", harness.Binary(l), "manifests", "--image", image))))
+	l.awaitAgents(image)
+}
+
+func (l lab) awaitAgents(image string) {
+	l.Helper()
 	l.must(l.kubectl("wait", "--for=condition=Established", "crd/etcds.quorate.dev"))
 	l.must(l.kubectl("-n", manifests.Namespace, "rollout", "status", "--timeout="+patience.String(), "daemonset/"+manifests.Operator))
 	for _, n := range l.nodes() {
@@ -262,4 +267,18 @@ func (l lab) join(n node, flags ...string) {
 	from := l.nodes()[0]
 	l.must(l.script("boot", string(n)))
 	l.must(l.script(append([]string{"join", string(n), string(from)}, flags...)...))
+}
+
+// awaitDegraded waits until every member is healthy, and Degraded names a cause.
+func (l lab) awaitDegraded(cause string) {
+	l.Helper()
+	l.awaitResource("the status names "+cause, func(etcd *v1alpha1.Etcd) error {
+		if err := errors.Join(condition(etcd.Status, v1alpha1.Degraded, metav1.ConditionTrue), l.healthy(etcd.Status)); err != nil {
+			return err
+		}
+		if said := meta.FindStatusCondition(etcd.Status.Conditions, v1alpha1.Degraded).Message; !strings.Contains(said, cause) {
+			return errors.New(said)
+		}
+		return nil
+	})
 }

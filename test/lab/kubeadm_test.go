@@ -11,7 +11,7 @@ import (
 var all = flag.Bool("all", false, "also run the stages that are too slow for every change")
 
 // slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
-var slow = []string{"KubeadmGoesOn", "SkipEtcdPhases", "MoveNode", "AllVoters"}
+var slow = []string{"SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart"}
 
 // TestKubeadm follows one cluster through its life. Each stage starts from what
 // the one before it left, so the first to fail ends the test.
@@ -27,12 +27,16 @@ func TestKubeadm(t *testing.T) {
 		{"ChangeFlag", changeFlag},
 		{"BadChanges", badChanges},
 		{"Published", published},
+		{"SilentAgents", silentAgents},
+		{"ShadowManifest", shadowManifest},
+		{"PodNeverStarts", podNeverStarts},
 		{"S3Secret", s3Secret},
 		{"Guard", guard},
 		{"RotateCA", rotateCA},
 		{"KubeadmGoesOn", kubeadmGoesOn},
 		{"FourthNode", fourthNode},
 		{"ReplaceNode", replaceNode},
+		{"Rejoin", rejoin},
 		{"SkipEtcdPhases", skipEtcdPhases},
 		{"MoveNode", moveNode},
 		{"WithoutAPIServers", withoutAPIServers},
@@ -43,6 +47,7 @@ func TestKubeadm(t *testing.T) {
 		{"ChangeImage", changeImage},
 		{"Uninstall", uninstall},
 		{"Release", release},
+		{"Chart", chart},
 	} {
 		if slices.Contains(slow, stage.name) && !*all {
 			continue

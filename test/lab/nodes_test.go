@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/store"
 )
 
 // skipEtcdPhases leaves it to quorate to add a new node's member, and then
@@ -29,6 +31,31 @@ func skipEtcdPhases(l lab) {
 		l.must(l.script("wipe", string(n4)))
 		l.same("the member IDs", ids(before), ids(l.settled().Status))
 	})
+}
+
+// rejoin resets a node and joins it again. kubeadm leaves quorate's state directory as it was.
+func rejoin(l lab) {
+	before := l.settled().Status
+	l.whileWriting(l.nodes(), func() {
+		reset := func() {
+			l.must(l.on(n4, "kubeadm", "reset", "--force"))
+			l.must(l.kubectl("delete", "node", string(n4)))
+			l.endpointsAre(before)
+		}
+		l.join(n4)
+		first := ids(l.settled().Status)[n4]
+		reset()
+		l.contains(l.read(n4, store.Dir(manifests.StateDir).Node()), `"id"`)
+
+		l.must(l.script("join", string(n4)))
+		after := l.settled().Status
+		if l.endpointsAre(after); ids(after)[n4] == first {
+			l.Errorf("n4 is still the member %s", first)
+		}
+		reset()
+		l.must(l.script("wipe", string(n4)))
+	})
+	l.same("the member IDs", ids(before), ids(l.settled().Status))
 }
 
 // moveNode gives a node another address, and then its own again.

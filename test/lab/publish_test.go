@@ -87,6 +87,26 @@ func published(l lab) {
 	l.must(l.kubectl("-n", manifests.Namespace, "wait", "--for=delete", "secret/etcd-client"))
 }
 
+// silentAgents leaves the operator with no way to ask about etcd.
+func silentAgents(l lab) {
+	before, agents := l.settled().Status, l.running("quorate", "agent")
+	l.endpointsAre(before)
+	signal := func(name string) {
+		for n, p := range agents {
+			l.must(l.on(n, "sh", "-c", "kill -"+name+" "+p.PID))
+		}
+	}
+	l.whileWriting(l.nodes(), func() {
+		signal("STOP")
+		defer signal("CONT")
+		l.awaitResource("the status is unknown", func(etcd *v1alpha1.Etcd) error {
+			return condition(etcd.Status, v1alpha1.Available, metav1.ConditionUnknown)
+		})
+		l.endpointsAre(before)
+	})
+	l.same("the member IDs", ids(before), ids(l.settled().Status))
+}
+
 func (l lab) drain(n node, timeout time.Duration) error {
 	_, err := l.kubectl("drain", string(n), "--ignore-daemonsets", "--timeout="+timeout.String())
 	return err
@@ -103,7 +123,11 @@ func (l lab) drainIsHeldUp(n node) {
 		}
 		return err
 	})
-	l.must(l.kubectl("uncordon", string(n)))
+	// The load balancer may still send a call to a node that has just died.
+	l.await(string(n)+" is uncordoned", func() error {
+		_, err := l.kubectl("uncordon", string(n), "--request-timeout=10s")
+		return err
+	})
 }
 
 func guard(l lab) {
