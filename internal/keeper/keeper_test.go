@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -244,4 +245,23 @@ func TestWatchStatusSeesChangesAndTheEnd(t *testing.T) {
 	await(func(s *status) bool { return s != nil && s.State == cluster.KeeperIdle })
 	n.stop()
 	await(func(s *status) bool { return s == nil })
+}
+
+// Forcing an election is harmless only while there can be no other member.
+func TestOnlyTheFirstElectionIsHastened(t *testing.T) {
+	t.Parallel()
+	const hastened = "received MsgTimeoutNow"
+	for _, release := range stock.Releases() {
+		n := newNode(t, solo.New(t, release), "n1", release)
+		usual := n.orders.Etcd
+		// With these timers etcd would not begin by itself for 10 s at least.
+		n.orders.Etcd.Flags = append(slices.Clone(usual.Flags), "--heartbeat-interval=10000", "--election-timeout=50000")
+		n.found()
+		first := strings.Count(n.log(), hastened)
+		n.order(func(o *cluster.Orders) { o.Run, o.Etcd = 1, usual })
+		n.waitRunning()
+		if all := strings.Count(n.log(), hastened); first == 0 || all != first {
+			t.Errorf("etcd %s was called to elect %d times at its founding, and %d times at a restart", release, first, all-first)
+		}
+	}
 }
