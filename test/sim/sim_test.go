@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"quorate.dev/quorate/test/harness"
 )
 
 var (
@@ -17,6 +19,8 @@ var (
 )
 
 var particulars = regexp.MustCompile(`\b(n|a|id)?[0-9a-f]*[0-9][0-9a-f]*`)
+
+func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestSchedules(t *testing.T) {
 	if *replay != 0 {
