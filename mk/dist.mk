@@ -1,6 +1,9 @@
 VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' 2>/dev/null)),0.0.0-dev)
 ARCHES ?= amd64 arm64
 DIST := dist
+# A new release needs a new tag, or a kubelet keeps the image that it has.
+IMAGE ?= localhost/quorate:$(if $(filter %-dev,$(VERSION)),dev,$(VERSION))
+RELEASE_FLAGS = -ldflags '-s -w -X quorate.dev/quorate/internal/version.release=$(VERSION)'
 
 NFPM = go tool -modfile=tools/nfpm/go.mod nfpm package --config deploy/package/nfpm.yaml --target $(DIST)/
 DIST_BINARY = $(DIST)/quorate-$(VERSION)-linux-
@@ -12,8 +15,7 @@ dist: build ## Build binaries, .deb and .rpm packages, the image, the chart and 
 	for shell in bash zsh fish; do bin/quorate completion $$shell > bin/stage/quorate.$$shell || exit; done
 	go run ./tools/manual -man bin/stage/man && gzip -9n bin/stage/man/*.1
 	for arch in $(ARCHES); do \
-		GOOS=linux GOARCH=$$arch go build -o $(DIST_BINARY)$$arch \
-			-ldflags '-s -w -X quorate.dev/quorate/internal/version.release=$(VERSION)' ./cmd/quorate && \
+		GOOS=linux GOARCH=$$arch go build -o $(DIST_BINARY)$$arch $(RELEASE_FLAGS) ./cmd/quorate && \
 		cp $(DIST_BINARY)$$arch bin/stage/quorate && \
 		ARCH=$$arch VERSION=$(VERSION) $(NFPM) --packager deb && \
 		ARCH=$$arch VERSION=$(VERSION) $(NFPM) --packager rpm || exit; \

@@ -1,5 +1,3 @@
-IMAGE ?= localhost/quorate:dev
-
 CONTROLLER_GEN = go tool -modfile=tools/controller-gen/go.mod controller-gen object crd paths=./api/...
 
 .PHONY: generate check-generated image lab-deps test-lab bench-kubernetes
@@ -15,7 +13,8 @@ check-generated: ## Fail if `make generate` would change anything.
 	diff -u api/v1alpha1/zz_generated.deepcopy.go "$$out/zz_generated.deepcopy.go" || \
 	{ echo 'The generated files are stale: run `make generate`.' >&2; exit 1; }
 
-image: build ## Build bin/quorate-image.tar, an OCI archive of IMAGE.
+image: ## Build bin/quorate at VERSION, and bin/quorate-image.tar, an OCI archive of IMAGE.
+	go build -o bin/quorate $(RELEASE_FLAGS) ./cmd/quorate
 	go run ./tools/mkimage -name $(IMAGE) -o bin/quorate-image.tar $$(go env GOARCH)=bin/quorate
 
 # The lab's tests fetch the rest themselves, into a directory that they remove.

@@ -50,8 +50,12 @@ func (c Call[Req, Reply]) Do(ctx context.Context, to *Client, req Req) (Reply, e
 		ctx, cancel = context.WithTimeout(ctx, defaultDeadline)
 		defer cancel()
 	}
+	limit := maxMessage
+	if to.local {
+		limit = 0 // The node's own agent may pass on a reply from every other.
+	}
 	client := connect.NewClient[Req, Reply](to.http, to.base+c.path,
-		connect.WithCodec(jsonCodec{}), connect.WithReadMaxBytes(maxMessage), connect.WithAcceptCompression("gzip", nil, nil))
+		connect.WithCodec(jsonCodec{}), connect.WithReadMaxBytes(limit), connect.WithAcceptCompression("gzip", nil, nil))
 	reply, err := client.CallUnary(ctx, connect.NewRequest(&req))
 	if err != nil {
 		var none Reply

@@ -16,10 +16,8 @@ import (
 	"quorate.dev/quorate/internal/backup/hostfiles"
 	"quorate.dev/quorate/internal/backup/scratch"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
 )
-
-// LogRoom is the disk that a new member's log takes: etcd allocates two files ahead.
-const LogRoom = 128 << 20
 
 // Drill restores a source into a scratch etcd in a new directory under parent,
 // and checks its contents and its host files.
@@ -31,7 +29,7 @@ func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string) (v1a
 	}
 	defer func() { _ = os.RemoveAll(work) }()
 	db := filepath.Join(work, "db")
-	fetched, err := s.Fetch(ctx, db, LogRoom)
+	fetched, err := s.Fetch(ctx, db, datadir.LogRoom)
 	if err != nil {
 		return none, err
 	}

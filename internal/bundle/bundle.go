@@ -65,7 +65,7 @@ func Node(dir store.Dir, record *cluster.Record) Files {
 	}
 	Add(files, "orders", orders, err)
 	for _, program := range []string{"agent", "keeper", "etcd"} {
-		switch text, err := tail(dir.Log(program)); {
+		switch text, err := recent(dir.Log(program)); {
 		case err == nil:
 			files[program+".log"] = withoutRequests(text)
 		case !errors.Is(err, fs.ErrNotExist):
@@ -87,8 +87,19 @@ func public(record *cluster.Record) *cluster.Record {
 	return r
 }
 
-// tail returns the end of a log, from the start of a line.
-func tail(path string) (string, error) {
+// recent returns the end of a log, and before it that of its rotated part.
+func recent(path string) (string, error) {
+	text, err := tail(path, logTail)
+	info, statErr := os.Stat(path)
+	if err != nil || statErr != nil || info.Size() >= logTail {
+		return text, err
+	}
+	older, _ := tail(path+".1", logTail-info.Size()) // Most logs have none.
+	return older + text, nil
+}
+
+// tail returns at most limit bytes from the end of a file, from the start of a line.
+func tail(path string, limit int64) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -98,9 +109,9 @@ func tail(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	data, err := io.ReadAll(io.NewSectionReader(f, max(info.Size()-logTail, 0), logTail))
+	data, err := io.ReadAll(io.NewSectionReader(f, max(info.Size()-limit, 0), limit))
 	text := string(data)
-	if info.Size() > logTail {
+	if info.Size() > limit {
 		_, text, _ = strings.Cut(text, "\n")
 	}
 	return text, err

@@ -2,7 +2,10 @@ package bundle
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -57,5 +60,16 @@ func TestANodeCannotNameFilesOutsideItsFolder(t *testing.T) {
 	files.Include("n1", Files{"../../etc/passwd": "", "etcd.log": ""})
 	if got := slices.Sorted(maps.Keys(files)); !slices.Equal(got, []string{"n1/etcd.log", "n1/passwd"}) {
 		t.Error(got)
+	}
+}
+
+func TestALogThatWasJustRotatedIsNotEmpty(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "etcd.log")
+	if err := errors.Join(os.WriteFile(log+".1", []byte(strings.Repeat("before\n", logTail)), 0o600), os.WriteFile(log, []byte("after\n"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	text, err := recent(log)
+	if err != nil || len(text) > logTail || !strings.HasPrefix(text, "before\n") || !strings.HasSuffix(text, "before\nafter\n") {
+		t.Errorf("got %d bytes, from %.20q: %v", len(text), text, err)
 	}
 }

@@ -214,3 +214,26 @@ func TestHistoryComparesWithTheLastGoodRevision(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestColourOnlyOnATerminalThatWantsIt(t *testing.T) {
+	for _, c := range []struct {
+		file, term, noColor string
+		want                bool
+	}{
+		{"/dev/ptmx", "xterm", "", true},
+		{"/dev/ptmx", "xterm", "1", false},
+		{"/dev/ptmx", "dumb", "", false},
+		{os.DevNull, "xterm", "", false},
+	} {
+		t.Setenv("TERM", c.term)
+		t.Setenv("NO_COLOR", c.noColor)
+		f, err := os.OpenFile(c.file, os.O_RDWR, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer f.Close()
+		if painted := newStream(f).paint(green, "ok"); (painted != "ok") != c.want {
+			t.Errorf("%+v paints %q", c, painted)
+		}
+	}
+}

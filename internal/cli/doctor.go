@@ -136,7 +136,7 @@ func tryAdoption(ctx context.Context, s *doctor.Node, n *node, caKey string) *do
 	if s.Status != nil {
 		_, err = agentapi.Adopt.Do(ctx, n.Client, agentapi.AdoptRequest{By: n.person(), DryRun: true, CAKey: caKey})
 	}
-	return &doctor.Foreign{Version: found.Version, Refusal: err}
+	return &doctor.Foreign{Version: found.Version, Config: found.Config, Refusal: err}
 }
 
 func printFindings(s *stream, findings []doctor.Finding) {

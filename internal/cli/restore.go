@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/epoch"
+	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/plan"
 )
 
@@ -77,7 +78,7 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 	}
 	defer stage.Close()
 	a.err.sayf("checking and staging %s", location)
-	fetched, err := source.Fetch(staging, stage.DB, backup.LogRoom)
+	fetched, err := source.Fetch(staging, stage.DB, datadir.LogRoom)
 	if err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 		return fmt.Errorf("cannot use the host files: %w", err)
 	}
 	r.Staged = agentapi.Staged{
-		From: fmt.Sprintf("%s at revision %d", fetched.Location, fetched.Revision), Room: fetched.Size + backup.LogRoom,
+		From: fmt.Sprintf("%s at revision %d", fetched.Location, fetched.Revision), Room: fetched.Size + datadir.LogRoom,
 		Epoch: fetched.Epoch, Highest: fetched.Highest,
 	}
 	outlook, err := r.foreseeHere(staging, n)

@@ -23,8 +23,6 @@ const (
 	goodSync = 10 * time.Millisecond
 	// The trial is small enough to run beside a live member.
 	trialSyncs, trialEntry, trialTime = 200, 2300, 2 * time.Second
-	// logRoom is two segments of etcd's log, which it allocates ahead.
-	logRoom = 128 << 20
 )
 
 // disk is what was measured where etcd's data lies, or will.
@@ -103,7 +101,7 @@ func (d disk) space(config v1alpha1.EtcdConfig) []Finding {
 	const c check = "space"
 	size := func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 	// A defragmentation or a snapshot makes a second copy of the database.
-	now, atQuota := d.db+logRoom, 2*config.QuotaBytes()-d.db+logRoom
+	now, atQuota := d.db+datadir.LogRoom, 2*config.QuotaBytes()-d.db+datadir.LogRoom
 	switch {
 	case d.err != nil && d.free == 0:
 		return nil

@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -64,6 +65,7 @@ type Node struct {
 // Foreign is an etcd that quorate did not start.
 type Foreign struct {
 	Version cluster.Version
+	Config  v1alpha1.EtcdConfig
 	// Refusal is why adopt would not take it over.
 	Refusal error
 }
@@ -106,10 +108,13 @@ func (c check) orOKf(findings []Finding, format string, args ...any) []Finding {
 }
 
 func (n Node) config() v1alpha1.EtcdConfig {
-	if n.Record == nil {
-		return v1alpha1.EtcdConfig{}
+	switch {
+	case n.Record != nil:
+		return n.Record.Spec.Etcd
+	case n.Foreign != nil:
+		return n.Foreign.Config
 	}
-	return n.Record.Spec.Etcd
+	return v1alpha1.EtcdConfig{}
 }
 
 // member returns the node's member, or zero.
@@ -142,7 +147,11 @@ func (n Node) agent() []Finding {
 	case !meta.IsStatusConditionTrue(conditions, v1alpha1.Available):
 		return whole.failf(n.Status.Next, "%s", available.Message)
 	case meta.IsStatusConditionTrue(conditions, v1alpha1.Degraded):
-		return whole.failf(n.Status.Next, "%s", meta.FindStatusCondition(conditions, v1alpha1.Degraded).Message)
+		degraded, advice := meta.FindStatusCondition(conditions, v1alpha1.Degraded), n.Status.Next
+		if advice == plan.NothingToDo {
+			advice = "quorate cannot mend this by itself; docs/monitoring.md says what to do about " + degraded.Reason
+		}
+		return whole.failf(advice, "%s", degraded.Message)
 	}
 	return whole.okf("%s", available.Message)
 }

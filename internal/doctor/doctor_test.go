@@ -10,11 +10,14 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/store"
 	"quorate.dev/quorate/test/harness"
 )
@@ -152,7 +155,15 @@ func TestVersions(t *testing.T) {
 	expect(t, mixed, "versions", Warning, "3.5.9 has known membership bugs", "3.5.26")
 	expect(t, mixed, "versions", Warning, "different etcd versions")
 	expect(t, mixed, "versions", Warning, "1.0.0, 1.1.0")
-	old := Node{Foreign: &Foreign{cluster.Version{Major: 3, Minor: 4, Patch: 30}, errors.New("it is too old")}}
+	old := Node{Foreign: &Foreign{Version: cluster.Version{Major: 3, Minor: 4, Patch: 30}, Refusal: errors.New("it is too old")}}
 	expect(t, old.versions(), "versions", Problem, "3.4.30 is not supported")
 	expect(t, old.adoption(), "adopt", Problem, "it is too old")
+}
+
+func TestAProblemThatThePlannerCannotMendStillHasAdvice(t *testing.T) {
+	n := Node{Record: new(cluster.Record), Status: &v1alpha1.Status{Next: plan.NothingToDo, Conditions: []metav1.Condition{
+		{Type: v1alpha1.Available, Status: metav1.ConditionTrue},
+		{Type: v1alpha1.Degraded, Status: metav1.ConditionTrue, Reason: "BackupFailing", Message: "backups fail"},
+	}}}
+	expect(t, n.agent(), "cluster", Problem, "backups fail", "what to do about BackupFailing")
 }

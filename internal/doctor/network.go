@@ -20,6 +20,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/plan"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 	tries = 3
 	// etcd complains of clocks that differ by more than goodSkew, and beyond
 	// badSkew tokens and short certificates stop working.
-	goodSkew, badSkew = time.Second, time.Minute
+	goodSkew, badSkew = time.Second, plan.MaxSkew
 )
 
 // trip is what a visit to another node found.

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/agentapi"
-	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dbfile"
 	"quorate.dev/quorate/internal/backup/scratch"
 	"quorate.dev/quorate/internal/cluster"
@@ -105,7 +104,7 @@ func (n *Node) Survey(context.Context, agentapi.None) (cluster.Holding, error) {
 		h.Archived, source = datadir.Inspect(h.Archive), h.Archive
 	}
 	if size, err := scratch.Size(source); err == nil {
-		if err := store.NeedRoom(dataDir, size+2*backup.LogRoom, "replaying it"); err != nil {
+		if err := store.NeedRoom(dataDir, size+2*datadir.LogRoom, "replaying it"); err != nil {
 			h.Cramped = err.Error()
 		}
 	}

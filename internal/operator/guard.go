@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,56 +15,15 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/plan"
 )
 
 // guardName names the budget, and with a node's name each guard pod.
 const guardName = "quorate-guard"
 
-// guarding says which nodes have a guard, and how many guards must stay ready.
-// A drain ignores static pods; a guard is a pod that it must evict, and that is
-// ready while its node's member is.
-type guarding struct {
-	nodes        []cluster.Node
-	minAvailable int
-}
-
-func guardingOf(s *snapshot) guarding {
-	var g guarding
-	voters, managed := 0, false
-	busy := s.record.Step != nil && s.record.Step.Kind != cluster.StepHold
-	// Without a quorum no member serves, and that says nothing of its node.
-	outage := meta.IsStatusConditionFalse(s.status.Conditions, v1alpha1.Available)
-	for _, n := range s.record.Nodes {
-		if !n.Votes() {
-			continue
-		}
-		voters++
-		managed = managed || !n.Unmanaged
-		health := v1alpha1.Unknown
-		if i := slices.IndexFunc(s.status.Members, func(m v1alpha1.MemberStatus) bool { return m.ID == n.Member.String() }); i >= 0 {
-			health = s.status.Members[i].Health
-		}
-		// A node that is broken or held may be drained, and uses up the budget.
-		if health == v1alpha1.Unhealthy && !outage || s.record.Step != nil && s.record.Step.Kind == cluster.StepHold && s.record.Step.Node == n.ID {
-			continue
-		}
-		busy = busy || health != v1alpha1.Healthy
-		g.nodes = append(g.nodes, n)
-	}
-	if voters < 2 || !managed {
-		return guarding{}
-	}
-	g.minAvailable = voters - 1
-	// A restart is over before a probe notices it. And a lost node may have run the
-	// controller that counts the guards: only a changed budget voids its last count.
-	if busy || len(g.nodes) < voters {
-		g.minAvailable = voters
-	}
-	return g
-}
-
-// syncGuards keeps the guard pods and their budget. The resource owns them, so
-// deleting it frees every drain.
+// syncGuards keeps the guard pods and their budget. A drain ignores static pods; a
+// guard is a pod that it must evict, and that is ready while its node's member is.
+// The resource owns them, so deleting it frees every drain.
 func (b *bridge) syncGuards(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
@@ -73,29 +31,29 @@ func (b *bridge) syncGuards(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var g guarding
+	var g plan.DrainBudget
 	if etcd != nil && !b.released(etcd) {
 		known := b.known.Load()
 		if known == nil {
 			return nil
 		}
-		g = guardingOf(known)
+		g = plan.Drains(known.record, &known.status)
 	}
 	budget := &policyv1.PodDisruptionBudget{ObjectMeta: ours(guardName)}
-	if g.minAvailable == 0 {
+	if g.MinAvailable == 0 {
 		err = b.drop(ctx, budget)
 	} else {
 		err = b.keep(ctx, budget, "guard", func() {
 			budget.OwnerReferences = ownedBy(etcd)
 			budget.Spec = policyv1.PodDisruptionBudgetSpec{
 				Selector:     &metav1.LabelSelector{MatchLabels: manifests.Labels("guard")},
-				MinAvailable: new(intstr.FromInt(g.minAvailable)),
+				MinAvailable: new(intstr.FromInt(g.MinAvailable)),
 				// The election after a leader's death makes the survivors' guards unready too.
 				UnhealthyPodEvictionPolicy: new(policyv1.IfHealthyBudget),
 			}
 		})
 	}
-	return errors.Join(err, b.syncGuardPods(ctx, etcd, g.nodes))
+	return errors.Join(err, b.syncGuardPods(ctx, etcd, g.Guarded))
 }
 
 func (b *bridge) syncGuardPods(ctx context.Context, etcd *v1alpha1.Etcd, guarded []cluster.Node) error {

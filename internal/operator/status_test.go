@@ -10,14 +10,18 @@ import (
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
 )
 
 func calm() snapshot {
-	s := voters(3)
+	s := snapshot{record: new(cluster.Record)}
+	for id := cluster.MemberID(1); id <= 3; id++ {
+		s.status.Members = append(s.status.Members, v1alpha1.MemberStatus{ID: id.String(), Health: v1alpha1.Healthy})
+	}
 	s.status.ObservedAt = metav1.Now()
 	set(&s.status, v1alpha1.Progressing, metav1.ConditionFalse, "Idle", "")
 	set(&s.status, v1alpha1.Degraded, metav1.ConditionFalse, "AsExpected", "")
-	return *s
+	return s
 }
 
 func TestAGenerationIsObservedOnceItIsRecordedOrRefused(t *testing.T) {

@@ -138,5 +138,5 @@ func (v *view) idle() *Decision {
 	for _, n := range filter(v.tended(), v.takeoverWaits) {
 		return remark("%s is taken over once there is a third voter; `quorate restart` does it now, with a pause in service", n.Name)
 	}
-	return remark("nothing to do")
+	return remark(NothingToDo)
 }

@@ -13,8 +13,8 @@ const (
 	// unhealthyAfter is how long a member may miss probes, as in a restart or an
 	// election, before it is reported.
 	unhealthyAfter = 3 * time.Second
-	// maxSkew is the clock error from which a node is reported.
-	maxSkew = time.Minute
+	// MaxSkew is the clock error from which a node is reported.
+	MaxSkew = time.Minute
 )
 
 func (v *view) unhealthy(n *cluster.Node) bool {
@@ -97,9 +97,9 @@ func (v *view) ailment(n *cluster.Node) string {
 		return ""
 	case s.Agent.Trouble != "":
 		return s.Agent.Trouble
-	case s.Skew > maxSkew:
+	case s.Skew > MaxSkew:
 		return fmt.Sprintf("clock skew: it is %s ahead of %s; set the clocks right", s.Skew.Round(time.Second), v.name(v.obs.Self))
-	case s.Skew < -maxSkew:
+	case s.Skew < -MaxSkew:
 		return fmt.Sprintf("clock skew: it is %s behind %s; set the clocks right", -s.Skew.Round(time.Second), v.name(v.obs.Self))
 	case s.Agent.Address != n.Address && v.nodeAt(s.Agent.Address) != nil:
 		return fmt.Sprintf("it has moved to %s, which the cluster still has for %s; give one of them an unused address first",

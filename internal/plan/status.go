@@ -12,6 +12,9 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 )
 
+// NothingToDo is what comes next when the planner is idle.
+const NothingToDo = "nothing to do"
+
 // Status describes the cluster. Its conditions carry the time of the
 // observation; whoever remembers earlier ones may put in when they changed.
 func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {

@@ -275,6 +275,7 @@ func TestAdoptRefusesWhatANodeLacks(t *testing.T) {
 	other.Run("adopt", "--yes").Fails(1, "CA key", "--ca-key")
 	n.Run("adopt", "--yes", "--ca-key", n.Home+"/tls/member.key").Fails(1, "not the unencrypted CA key")
 	n.Run("adopt", "--yes", "--ca-key", away, "-f", c.Spec("etcd: {extraArgs: {no-such-flag: x}}")).Fails(1, "no-such-flag")
+	n.Run("adopt", "--yes", "--ca-key", away, "-f", c.Spec("etcd: {binary: "+stock.Etcd(t, stock.V37)+"}")).Fails(1, "adopt the etcd that runs")
 
 	added, err := c.App(n).MemberAddAsLearner(c.Context(), []string{c.Addresses(1)[0].PeerURL()})
 	for errors.Is(err, rpctypes.ErrUnhealthy) { // etcd wants its peers connected for 5 s.

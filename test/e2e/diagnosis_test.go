@@ -78,13 +78,14 @@ func TestDoctorSaysWhetherAdoptWouldSucceed(t *testing.T) {
 	t.Parallel()
 	site := solo.New(t, stock.V36)
 	m := site.Member("old")
-	site.Found([]*solo.Member{m})
+	site.Found([]*solo.Member{m}, "--quota-backend-bytes=1125899906842624")
 	examine := func(args ...string) harness.Result {
 		return site.Run(site.Quorate(append(args, "doctor", "-o", "json", "--dir", site.Path("state"), "--address", m.Address.String(), "--kubeadm", site.Path("none"))...))
 	}
 	adoptable := examine()
 	diagnosis(t, adoptable, adoptable.Code, "adopt", doctor.OK, "can be adopted")
 	diagnosis(t, adoptable, adoptable.Code, "data", doctor.OK, m.DataDir)
+	diagnosis(t, adoptable, adoptable.Code, "space", doctor.Warning, "PiB")
 	diagnosis(t, adoptable, adoptable.Code, "versions", doctor.OK, "3.6.")
 
 	harness.Check(t, os.Remove(site.Want.Layout.CAKey))
@@ -239,4 +240,20 @@ func TestMetricsOpenOnlyToAMetricsCertificateWhichOpensNothingElse(t *testing.T)
 
 	voter.Freeze(harness.Etcd)
 	expect(voter, "quorate_etcd_metrics_up 0", `quorate_condition{condition="Available"} 0`)
+}
+
+func TestBundleHoldsEveryNodeWhenTheLogsAreFull(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, "")
+	// JSON takes six bytes for each of these, so together the nodes send over 30 MB.
+	filler := strings.Repeat(strings.Repeat("<", 1<<10)+"\n", 2<<10)
+	for _, n := range c.Nodes() {
+		harness.Check(t, os.WriteFile(n.Dir.Log("keeper")+".1", []byte(filler), 0o600))
+	}
+	files := unpackBundle(t, c.Any().Must("bundle", "--out", c.Path("bundle.tar.gz")))
+	for _, n := range c.Nodes() {
+		if size := len(files["nodes/"+n.Name+"/keeper.log"]); size < 1<<20 {
+			t.Errorf("the bundle holds %d bytes of %s's log", size, n.Name)
+		}
+	}
 }

@@ -67,9 +67,9 @@ func (s *site) read(path string) string {
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
 // awaitCalm waits until every node is healthy and quorate has nothing left to do.
-func (s *site) awaitCalm() harness.Status {
+func (s *site) awaitCalm() {
 	s.t.Helper()
-	return s.elder().WaitStatus("the cluster is calm", s.calm)
+	s.elder().WaitStatus("the cluster is calm", s.calm)
 }
 
 func (s *site) calm(status harness.Status) bool {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -206,7 +207,9 @@ func remove(via, m *twin) call {
 
 func readdress(via, m, to *twin) call {
 	return call{
-		func(ctx context.Context) error { return via.real.UpdatePeerURL(ctx, m.realID, to.real.Address.PeerURL()) },
+		func(ctx context.Context) error {
+			return via.real.UpdatePeerURL(ctx, m.realID, to.real.Address.PeerURL())
+		},
 		func(w *World) error { return w.updatePeerURL(via.model, m.modelID, to.model.peerURL) },
 	}
 }
@@ -249,8 +252,12 @@ func (c *twins) made(what string, want error, do call) {
 	})
 }
 
+// answered goes by the text, since etcd sends some errors with no status code.
 func answered(got, want error) bool {
-	return errors.Is(got, want) || errors.Is(got, rpctypes.Error(want))
+	if got == nil || want == nil {
+		return errors.Is(got, want)
+	}
+	return rpctypes.ErrorDesc(cmp.Or(errors.Unwrap(got), got)) == rpctypes.ErrorDesc(want)
 }
 
 // compareMembers also learns the IDs of new members.

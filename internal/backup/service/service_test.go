@@ -3,6 +3,8 @@ package service
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"filippo.io/age"
@@ -48,4 +50,19 @@ func TestNewRecipientsGetASnapshotAtOnce(t *testing.T) {
 		harness.Check(t, err)
 		duty.Spec.Recipients = []string{identity.Recipient().String()}
 	}
+}
+
+// The alert for an overdue backup needs a time at which one was due.
+func TestABackupIsDueWhileTheDestinationCannotBeRead(t *testing.T) {
+	blocked := filepath.Join(t.TempDir(), "a-file")
+	harness.Check(t, os.WriteFile(blocked, nil, 0o600))
+	s := New(Node{Event: func(string, string, bool) {}})
+	defer s.Close()
+	s.Assign(t.Context(), &Duty{Spec: v1alpha1.Backup{Destination: filepath.Join(blocked, "backups"), Schedule: "@every 24h"}})
+	harness.Eventually(t, "a backup fails and is due", func() error {
+		if status := s.Status(); status.Error == "" || status.Next == nil || !status.Next.Equal(&status.Since) {
+			return fmt.Errorf("the status is %+v", status)
+		}
+		return nil
+	})
 }

@@ -43,18 +43,17 @@ func (s *shift) update(change func(*v1alpha1.BackupStatus)) {
 	change(&s.status)
 }
 
-// sleepUntil goes by the wall clock, which may be set. It returns false if ctx ended first.
-func sleepUntil(ctx context.Context, until time.Time, wake <-chan struct{}) bool {
+// sleepUntil goes by the wall clock, which may be set.
+func sleepUntil(ctx context.Context, until time.Time, wake <-chan struct{}) {
 	for left := time.Until(until); left > 0; left = time.Until(until) {
 		select {
 		case <-ctx.Done():
-			return false
+			return
 		case <-wake:
-			return true
+			return
 		case <-time.After(min(left, longestSleep)):
 		}
 	}
-	return ctx.Err() == nil
 }
 
 // sight is what the destination holds of this epoch.
@@ -113,6 +112,12 @@ func (s *shift) keepSchedule(ctx context.Context) {
 		v, err := s.look(ctx)
 		switch {
 		case err != nil:
+			// With no backup in sight, one has been due all along.
+			s.update(func(status *v1alpha1.BackupStatus) {
+				if status.Next == nil && (s.Spec.Schedule != "" || s.Spec.Continuous) {
+					status.Next = new(status.Since)
+				}
+			})
 		case v.next.IsZero():
 			return
 		case v.next.After(time.Now()):

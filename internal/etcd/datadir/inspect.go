@@ -22,6 +22,9 @@ import (
 	"quorate.dev/quorate/internal/store"
 )
 
+// LogRoom is the disk that a new member's log takes: etcd allocates two files ahead.
+const LogRoom = 128 << 20
+
 // Member returns the directory that holds all of etcd's data.
 func Member(path string) string { return filepath.Join(path, "member") }
 

@@ -1,4 +1,4 @@
-package operator
+package plan_test
 
 import (
 	"fmt"
@@ -8,7 +8,13 @@ import (
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/plan"
 )
+
+type snapshot struct {
+	record *cluster.Record
+	status v1alpha1.Status
+}
 
 func voters(count int) *snapshot {
 	s := &snapshot{record: new(cluster.Record)}
@@ -20,7 +26,7 @@ func voters(count int) *snapshot {
 	return s
 }
 
-func TestGuarding(t *testing.T) {
+func TestDrains(t *testing.T) {
 	for name, c := range map[string]struct {
 		voters int
 		change func(*snapshot)
@@ -35,7 +41,7 @@ func TestGuarding(t *testing.T) {
 		"only the held one may":   {3, func(s *snapshot) { s.record.Step = &cluster.Step{Kind: cluster.StepHold, Node: "n2"} }, "3 of [n1 n3]"},
 		"none after a lost quorum": {3, func(s *snapshot) {
 			s.status.Members[0].Health, s.status.Members[1].Health = v1alpha1.Unhealthy, v1alpha1.Unhealthy
-			set(&s.status, v1alpha1.Available, metav1.ConditionFalse, "NoQuorum", "")
+			s.status.Conditions = []metav1.Condition{{Type: v1alpha1.Available, Status: metav1.ConditionFalse}}
 		}, "3 of [n1 n2 n3]"},
 		"observing holds up nothing": {2, func(s *snapshot) {
 			s.record.Nodes[0].Unmanaged, s.record.Nodes[1].Unmanaged = true, true
@@ -43,12 +49,12 @@ func TestGuarding(t *testing.T) {
 	} {
 		s := voters(c.voters)
 		c.change(s)
-		g := guardingOf(s)
+		g := plan.Drains(s.record, &s.status)
 		var guarded []cluster.NodeID
-		for _, n := range g.nodes {
+		for _, n := range g.Guarded {
 			guarded = append(guarded, n.ID)
 		}
-		if got := fmt.Sprint(g.minAvailable, " of ", guarded); got != c.want {
+		if got := fmt.Sprint(g.MinAvailable, " of ", guarded); got != c.want {
 			t.Errorf("%s: %s must stay, want %s", name, got, c.want)
 		}
 	}
