@@ -239,8 +239,13 @@ func (c *twins) made(what string, want error, do call) {
 	if got := do.model(c.World); !answered(got, want) {
 		c.t.Fatalf("%s: the model says %v, want %v", what, got, want)
 	}
+	// A lost reply would hide an acceptance; a leader with no quorum never replies.
+	limit := harness.Patience
+	if want != nil {
+		limit = 2 * electionTimeout
+	}
 	harness.Eventually(c.t, fmt.Sprintf("%s: etcd says %v", what, want), func() error {
-		ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
+		ctx, cancel := context.WithTimeout(c.t.Context(), limit)
 		defer cancel()
 		got := do.real(ctx)
 		if answered(got, want) {
