@@ -23,8 +23,10 @@ package harness
 import (
 	"flag"
 	"os"
+	"os/signal"
 	"runtime"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -41,6 +43,11 @@ func Main(m *testing.M) {
 	flag.DurationVar(&Patience, "patience", Patience, "how long any one wait may take")
 	if err := flag.Set("test.parallel", strconv.Itoa(min(3*runtime.GOMAXPROCS(0), 16))); err != nil {
 		panic(err)
+	}
+	// Under nohup the programs that tests start would inherit an ignored hang-up.
+	// One that is caught here is theirs to handle.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	os.Exit(m.Run())
 }
