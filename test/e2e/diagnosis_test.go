@@ -78,14 +78,16 @@ func TestDoctorSaysWhetherAdoptWouldSucceed(t *testing.T) {
 	t.Parallel()
 	site := solo.New(t, stock.V36)
 	m := site.Member("old")
-	site.Found([]*solo.Member{m}, "--quota-backend-bytes=1125899906842624")
+	site.Found([]*solo.Member{m}, "--heartbeat-interval=130", "--election-timeout=1300")
 	examine := func(args ...string) harness.Result {
 		return site.Run(site.Quorate(append(args, "doctor", "-o", "json", "--dir", site.Path("state"), "--address", m.Address.String(), "--kubeadm", site.Path("none"))...))
 	}
 	adoptable := examine()
 	diagnosis(t, adoptable, adoptable.Code, "adopt", doctor.OK, "can be adopted")
 	diagnosis(t, adoptable, adoptable.Code, "data", doctor.OK, m.DataDir)
-	diagnosis(t, adoptable, adoptable.Code, "space", doctor.Warning, "PiB")
+	if !strings.Contains(adoptable.Stdout, "heartbeat of 130ms") {
+		t.Errorf("doctor does not go by the flags of the etcd that runs:\n%s", adoptable.Stdout)
+	}
 	diagnosis(t, adoptable, adoptable.Code, "versions", doctor.OK, "3.6.")
 
 	harness.Check(t, os.Remove(site.Want.Layout.CAKey))
