@@ -65,7 +65,7 @@ func (t *tenure) steerLoop() error {
 			return err
 		}
 		r, d, err := t.decide()
-		if err == nil && d.Action != nil && d.By == t.identity.ID {
+		if (err == nil || d.AnyRecord) && d.Action != nil && d.By == t.identity.ID {
 			err = t.act(r, d)
 		}
 		says := d.Says

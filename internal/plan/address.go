@@ -50,7 +50,10 @@ func (v *view) relaunch() *Decision {
 		k := v.keeper(n)
 		stranded := k != nil && k.State == cluster.KeeperRunning && k.Address != v.agent(n).Address && v.etcd(n) == nil && v.unhealthy(n)
 		if stranded && (!serving || n.ID == v.obs.Self && v.since(v.sighting(n).EtcdSilence.Since) > strandedPatience) {
-			return actOn(n, Action{Kind: Relaunch}, "restart %s, which listens on an address that it no longer has", n.Name)
+			d := actOn(n, Action{Kind: Relaunch}, "restart %s, which listens on an address that it no longer has", n.Name)
+			// If it leads, nobody coordinates, and so nobody settles which record is newest.
+			d.AnyRecord = !serving
+			return d
 		}
 	}
 	return nil

@@ -28,6 +28,8 @@ type Decision struct {
 	Due bool
 	// Stuck means that a person is needed.
 	Stuck bool
+	// AnyRecord means that the action is right even if a newer record exists.
+	AnyRecord bool
 
 	// yields lets another step take the slot.
 	yields bool

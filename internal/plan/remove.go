@@ -27,6 +27,10 @@ func (v *view) remove(e *edit, n *cluster.Node, why string) *Decision {
 }
 
 func (v *view) cannotRemove(n *cluster.Node) *Decision {
+	if staying := filter(v.voters(), not(doomed)); doomed(n) && len(staying) > 0 && !slices.ContainsFunc(staying, not(v.unhealthy)) {
+		return stuck("every voter that serves is being removed, which cannot be taken back; bring back %s, "+
+			"or save the data with `quorate backup create` and run `quorate restore`", names(staying))
+	}
 	return wait("removing %s now would cost the quorum: %s", n.Name, v.blame(filter(without(v.voters(), n), not(v.solid))))
 }
 

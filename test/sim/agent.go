@@ -217,6 +217,9 @@ func (w *World) order(n *node) {
 func (w *World) decide(n *node, r *round) {
 	a := n.agent
 	if a.calm = false; w.catchUp(n, r) {
+		if d := w.brain.Next(r.rec.Record, r.obs); d.AnyRecord && d.By == n.id {
+			w.act(n, r, d)
+		}
 		return
 	}
 	concerned := r.rec.Step != nil && r.rec.Step.Node == n.id || n.etcd != nil && n.etcd.address != n.address

@@ -26,17 +26,24 @@ func (s *schedule) converge() {
 	for _, n := range w.nodes {
 		w.revive(n)
 	}
-	deadline, helped := w.now+patience, w.now
+	deadline, asked, helped, last := w.now+patience, w.now, w.now, ""
 	for w.broken == nil {
 		w.tick(w.pace())
 		flaw := w.flaw()
 		if flaw == "" && w.calm() {
 			return
 		}
-		if line := s.remedy(w.now-max(helped, w.lastEffect) > personDelay || w.now-helped > 4*personDelay); line != "" && w.now-helped > 2*time.Second {
+		if slices.ContainsFunc(w.nodes, func(n *node) bool { return n.agent != nil && n.agent.paused }) {
+			helped = w.now // That fault has not ended yet.
+		}
+		standing := w.now-max(helped, w.lastEffect) > personDelay || w.now-helped > 4*personDelay
+		if line := s.remedy(standing); line != "" && w.now-asked > 2*time.Second {
 			w.requests = nil
 			s.play(line)
-			helped = w.now
+			// To ask for the same again is no help.
+			if asked = w.now; standing || line != last {
+				helped, last = w.now, line
+			}
 		}
 		if w.now > deadline {
 			w.broke(4, "the cluster did not converge: %s; %s", flaw, w.Next())
@@ -124,7 +131,7 @@ func (s *schedule) remedy(standing bool) string {
 		if n.hasAgent() && fateOf(n.held.Good().Config, n) == "" {
 			return "restore " + n.name
 		}
-	case len(s.requests) > 0:
+	case len(s.requests) > 0 && !standing:
 		return ""
 	case rec.Spec.Paused:
 		return "apply paused=false"
@@ -141,8 +148,8 @@ func (s *schedule) remedy(standing bool) string {
 }
 
 // needsNewEpoch reports whether nothing short of a restore can help: the data of
-// most voters is gone, they cannot find one another, a restore was cut short, or
-// two epochs run.
+// most voters is gone, or of all that are to stay; they cannot find one another;
+// a restore was cut short; or two epochs run.
 func (w *World) needsNewEpoch() bool {
 	r, whole, found := w.raft(), false, false
 	for _, n := range w.nodes {
@@ -156,7 +163,11 @@ func (w *World) needsNewEpoch() bool {
 			whole, found = true, found || r.member(d.member).PeerURLs[0] == n.peerURL
 		}
 	}
-	return w.sound(nil) < cluster.Quorum(r.voters()) || !whole || !found && !w.leads(r)
+	stays := slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool {
+		n := w.at(&e)
+		return e.Votes() && e.Doomed == "" && n != nil && !n.gone && n.data != nil && !n.data.damaged
+	})
+	return !stays || w.sound(nil) < cluster.Quorum(r.voters()) || !whole || !found && !w.leads(r)
 }
 
 // clearAway removes a node that will not come back, once quorate has done what

@@ -46,6 +46,17 @@ func TestSchedules(t *testing.T) {
 	}
 }
 
+// These need a pause at one exact point, which no transcript can give.
+func TestSeedsThatFoundFaults(t *testing.T) {
+	for seed, fault := range map[uint64]string{
+		103618: "a leader that had moved was not restarted while an overruled record looked newer",
+	} {
+		if err := Run(Real(), seed, nil); err != nil {
+			t.Errorf("make sim SEED=%d: %v; it once found that %s", seed, err, fault)
+		}
+	}
+}
+
 func TestASeedReplays(t *testing.T) {
 	for seed := range uint64(30) {
 		var one, two strings.Builder
