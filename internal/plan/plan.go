@@ -125,7 +125,7 @@ func (v *view) next() *Decision {
 	}
 	d := v.carryOn()
 	if d.yields {
-		if other := v.choose(); other.begins(v.rec) && other.Record.Step.Kind != v.rec.Step.Kind {
+		if other := v.chooseBut(v.rec.Step.Kind); other.begins(v.rec) && other.Record.Step.Kind != v.rec.Step.Kind {
 			return other
 		}
 	}
@@ -143,7 +143,10 @@ func first(v *view, rules ...rule) *Decision {
 
 // choose returns the first rule's decision that does something, or else the
 // first reason to wait.
-func (v *view) choose() *Decision {
+func (v *view) choose() *Decision { return v.chooseBut("") }
+
+// chooseBut passes over steps of one kind, which would hide the rules after them.
+func (v *view) chooseBut(kind cluster.StepKind) *Decision {
 	if d := v.regrow(); d != nil {
 		return d
 	}
@@ -151,7 +154,7 @@ func (v *view) choose() *Decision {
 	for _, r := range rules() {
 		d := r(v)
 		switch {
-		case d == nil:
+		case d == nil, d.begins(v.rec) && d.Record.Step.Kind == kind:
 		case v.rec.Spec.Paused:
 			return &Decision{Says: "the spec is paused; otherwise: " + d.Says}
 		case v.diverged() && !d.removesLeaver() && !d.readdresses():

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -31,7 +32,8 @@ func (v *view) bookTrust() *Decision {
 	if t := v.rec.Trust; t.Phase == cluster.Trusted && t.Signer.NotAfter.Sub(v.now) < lastSwitch {
 		return v.edit().switchLeaves().warn("CARotation", nil, "the old CA is about to expire, so certificates now come from the new one").write()
 	}
-	if !v.rotating() || len(v.behindTrust()) > 0 || !v.rolledOut() || !v.apiServersCurrent() {
+	// A doomed member is not restarted, yet the quorum may need it until it is gone.
+	if !v.rotating() || len(v.behindTrust()) > 0 || !v.rolledOut() || !v.apiServersCurrent() || slices.ContainsFunc(v.voters(), doomed) {
 		return nil
 	}
 	e := v.edit()

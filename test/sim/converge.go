@@ -114,10 +114,24 @@ func (w *World) nodeFlaw(entry *cluster.Node) string {
 		return "is not at its peer URL"
 	case n.etcd.program.Revision != rec.Target || n.etcd.run < rec.RestartFrom && entry.Run < rec.RestartFrom:
 		return "has not restarted"
-	case n.etcd.trusts != certsFor(rec.Trust).trusts && n.etcd.trusts != (bundle{n.certs.trusts[1], n.certs.trusts[0]}):
+	case !rec.trustedBy(n.etcd.trusts):
 		return "trusts the wrong CAs"
 	}
 	return ""
+}
+
+// trustedBy reports whether a bundle holds the record's CAs and no former one. A CA
+// that only an overruled record named has signed nothing, and goes at the next start.
+func (s *sealed) trustedBy(b bundle) bool {
+	want := certsFor(s.Trust).trusts
+	for old := s; old != nil; old = old.parent {
+		for _, ca := range certsFor(old.Trust).trusts {
+			if ca != "" && slices.Contains(b[:], ca) != slices.Contains(want[:], ca) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // remedy returns what a person would do now. Some things they do only once

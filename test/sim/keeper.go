@@ -262,7 +262,7 @@ func (w *World) start(n *node) {
 	case program.Version.Minor < d.minor || d.last == 0 && program.Version.Minor < r.minor:
 		w.mourn(n, versionDeath)
 	case len(r.members)-r.voters() > maxLearners(program):
-		w.broke(5, "%s starts with a limit of %d learners, and there are more", n.name, maxLearners(program))
+		w.judgeLimit(n, maxLearners(program))
 		w.mourn(n, learnerDeath)
 	default:
 		n.etcd = &process{disk: d, program: program, quota: quotaOf(program), run: o.Run, address: o.Address, trusts: n.certs.trusts, bootAt: w.now + bootTime}

@@ -245,6 +245,15 @@ func (w *World) judgeTrust(n *node) {
 	}
 }
 
+// judgeLimit checks a member that cannot start beside so many learners. A learner
+// that another tool's has crowded out is withdrawn, and costs nothing.
+func (w *World) judgeLimit(n *node, limit int) {
+	r := n.data.raft
+	if r.votes(n.data.member) || (&cluster.MemberList{Members: r.members}).ByPeerURL(intruder) == nil {
+		w.broke(5, "%s starts with a limit of %d learners, and there are more", n.name, limit)
+	}
+}
+
 // membership is a cluster just before a call.
 type membership struct {
 	raft    *raft

@@ -17,6 +17,9 @@ import (
 	"quorate.dev/quorate/internal/plan"
 )
 
+// intruder is the peer URL of the member that another tool adds.
+const intruder = "https://10.9.9.9:2380"
+
 // script changes a world by lines of text. internal/plan/testdata/README.md
 // lists them.
 type script struct {
@@ -162,7 +165,7 @@ func (s *script) onWorld(line string) bool {
 			}
 		}
 	case "intrude":
-		_ = s.addLearner(s.raft().leader, "https://10.9.9.9:2380") // etcd may refuse.
+		_ = s.addLearner(s.raft().leader, intruder) // etcd may refuse.
 	case "age-ca":
 		s.now += 7 * 365 * 24 * time.Hour
 	case "run":
