@@ -194,10 +194,10 @@ func (l lab) contains(text, phrase string) {
 }
 
 // restarted waits until each node runs another process of a program than before.
-func (l lab) restarted(program string, before map[node]process) {
+func (l lab) restarted(program string, before map[node]process, words ...string) {
 	l.Helper()
 	l.await(program+" has restarted on each node", func() error {
-		for n, p := range l.running(program) {
+		for n, p := range l.running(program, words...) {
 			if p.PID == before[n].PID {
 				return fmt.Errorf("not on %s", n)
 			}

@@ -40,8 +40,7 @@ func (l lab) awaitEpoch(epoch int64) {
 }
 
 func restoreToTime(l lab) {
-	l.patch(`{"backup":{"destination":"` + backups + `","continuous":true}}`)
-	l.settled()
+	l.moveBackups(`{"destination":"` + backups + `","continuous":true}`)
 	l.backedUpTo()
 	l.must(l.kubectl("create", "namespace", "shop"))
 	l.must(l.kubectl("-n", "shop", "create", "configmap", "stock", "--from-literal=apples=3"))
@@ -67,7 +66,17 @@ func restoreToTime(l lab) {
 	l.etcdRunsWith("--max-txn-ops=1024")
 	l.endpointsAre(after.Status)
 
-	l.patch(`{"backup":null}`)
+	l.moveBackups("null")
+}
+
+// moveBackups changes the directory for backups. Each agent's pod is then replaced,
+// to mount it, and for that moment the node's commands find no agent.
+func (l lab) moveBackups(backup string) {
+	l.Helper()
+	before := l.running("quorate", "agent")
+	l.patch(`{"backup":` + backup + `}`)
+	l.restarted("quorate", before, "agent")
+	l.awaitAgents(l.image())
 	l.settled()
 }
 

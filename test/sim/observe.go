@@ -187,6 +187,7 @@ func (w *World) probe(n *node, pad *notepad, nodes []cluster.Node) {
 			}
 		default:
 			s.EtcdSilence = silence(&h.etcdSince, now, heard && !ours)
+			w.trouble(target)
 		}
 		r.obs.Nodes[entry.ID] = s
 	}

@@ -98,15 +98,19 @@ func (w *World) watch() {
 		for _, other := range w.nodes {
 			well = well && (other.off || w.talk(n, other))
 		}
-		if well {
-			continue
+		if !well {
+			w.trouble(n)
 		}
-		// An observer that is itself held up may miss a short recovery.
-		if w.now-n.troubledUntil > forgetAfter+2*heartbeat {
-			n.troubledAt = w.now
-		}
-		n.troubledUntil = w.now
 	}
+}
+
+// trouble notes that a member is down for someone, if only by a lost probe.
+func (w *World) trouble(n *node) {
+	// An observer that is itself held up may miss a short recovery.
+	if w.now-n.troubledUntil > forgetAfter+2*heartbeat {
+		n.troubledAt = w.now
+	}
+	n.troubledUntil = w.now
 }
 
 // heldByMajority reports whether most of the voters have had a record: those that
