@@ -119,9 +119,11 @@ func (v *view) twoEpochs() *Decision {
 		own.Number, own.Cluster, theirs.Number, theirs.Cluster, names(rivals))
 }
 
+func returning(n *cluster.Node) bool { return n.Returning }
+
 // regrow brings back the members of the epoch before, even while the spec is paused.
 func (v *view) regrow() *Decision {
-	if !v.rec.Spec.Paused || !slices.ContainsFunc(v.rec.Nodes, func(n cluster.Node) bool { return n.Returning }) {
+	if !v.rec.Spec.Paused || !slices.ContainsFunc(v.all, returning) {
 		return nil
 	}
 	var waiting *Decision

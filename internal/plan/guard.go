@@ -42,6 +42,9 @@ func (v *view) noQuorum() *Decision {
 		return stuck("no quorum: %s cannot lead alone, most likely because another tool added a voter; start that member, or run `quorate recover`", names(v.voters()))
 	case !lost:
 		return stuck("no quorum: the voters answer but have no leader; check the network between their peer ports")
+	case len(v.voters()) == 1 && v.keeper(down[0]) != nil && v.keeper(down[0]).Crashes >= crashLimit && slices.ContainsFunc(v.all, returning):
+		return stuck("no quorum: etcd keeps exiting on %s, where the epoch began (%s); mend that, or run `quorate restore` on another node",
+			down[0].Name, v.keeper(down[0]).Cause)
 	case !slices.ContainsFunc(down, v.unhealthy):
 		return wait("waiting for %s, without which there is no quorum", names(down))
 	}
@@ -115,12 +118,28 @@ func (v *view) unsettledRecord() *Decision {
 // leaves the agents to order records. As in raft, one that a majority holds from
 // an earlier term could still be overruled by a minority's from a later one.
 func (v *view) inheritRecord() *Decision {
-	if leader := v.etcd(v.leader); len(leader.Alarms) == 0 || v.rec.Term >= leader.Term {
+	if len(v.etcd(v.leader).Alarms) == 0 || !v.inherited() {
 		return nil
 	}
+	return v.takeOver("take over the record while etcd takes no writes")
+}
+
+// inherited reports whether the record was written under an earlier leader.
+func (v *view) inherited() bool { return v.rec.Term < v.etcd(v.leader).Term }
+
+func (v *view) takeOver(says string) *Decision {
 	e := v.edit()
-	e.says = "take over the record while etcd takes no writes"
+	e.says = says
 	return e.write()
+}
+
+// owning does the same before a step has its effect. If someone has deleted the
+// record's key, etcd may have consented to two successors of one record.
+func (v *view) owning(d *Decision) *Decision {
+	if d.Action != nil && d.Action.Kind != MoveLeader && d.Action.Kind != Nudge && v.inherited() {
+		return v.takeOver("take over the step in flight")
+	}
+	return d
 }
 
 // idle says why there is nothing to do.

@@ -22,12 +22,17 @@ type controlPlane struct {
 
 func newControlPlane(t *testing.T) *controlPlane {
 	t.Helper()
+	return controlPlaneOf(t, 3)
+}
+
+func controlPlaneOf(t *testing.T, voters int) *controlPlane {
+	t.Helper()
 	const id = 0xc1
 	version := cluster.Version{Major: 3, Minor: 6}
 	c := &controlPlane{T: t, rec: plan.Found(v1alpha1.Spec{}, cluster.Node{}, id, version, cluster.Trust{})}
 	c.rec.Nodes = nil
 	c.obs = cluster.Observation{At: time.Unix(1e9, 0), Self: "n1", List: &cluster.MemberList{Cluster: id}, Nodes: map[cluster.NodeID]cluster.Sighting{}}
-	for i := 1; i <= 3; i++ {
+	for i := 1; i <= voters; i++ {
 		name := fmt.Sprint("n", i)
 		n := cluster.Node{ID: cluster.NodeID(name), Name: name, Address: cluster.Address{Host: name, Port: 2379}, Member: cluster.MemberID(i), Revision: 1, Tied: true}
 		c.rec.Nodes = append(c.rec.Nodes, n)

@@ -129,7 +129,7 @@ func (v *view) next() *Decision {
 			return other
 		}
 	}
-	return v.nudging(d)
+	return v.nudging(v.owning(d))
 }
 
 func first(v *view, rules ...rule) *Decision {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
@@ -36,4 +37,18 @@ func TestOnlyUndoingAFailedRevisionCountsAsRepair(t *testing.T) {
 	if c.rec.Nodes[1].Revision = 2; !restarts() {
 		t.Error("n2 stays on the failed revision")
 	}
+}
+
+func TestOneMissedProbeDoesNotLetASecondMemberRestart(t *testing.T) {
+	c := controlPlaneOf(t, 5)
+	c.rec.RestartFrom, c.rec.Nodes[3].Run = 1, 1
+	silent := func(id cluster.NodeID, period time.Duration) {
+		c.rec.Node(id).Since = c.obs.At.Add(-time.Hour)
+		c.obs.Nodes[id] = cluster.Sighting{Agent: c.obs.Nodes[id].Agent, EtcdSilence: cluster.Silence{Since: c.obs.At.Add(-period)}}
+	}
+	silent("n4", time.Minute)
+	silent("n5", time.Second)
+	c.next("n5 is due to restart, but n4 is down")
+	silent("n5", time.Minute)
+	c.next("restart n5")
 }

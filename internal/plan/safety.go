@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
 )
 
@@ -103,12 +104,15 @@ func (v *view) small() bool {
 // every other voter. In a small cluster the pause is the price of any change.
 func (v *view) cannotStop(n *cluster.Node, repair bool) string {
 	shaky := filter(without(v.voters(), n), not(v.solid))
+	// One missed probe does not make a member that is down already.
+	health, _ := v.health(n)
+	out := !v.following(n) && (health == v1alpha1.Unhealthy || health == v1alpha1.Starting)
 	switch {
 	case n.Learner:
 		return ""
 	case len(shaky) == 0 && v.small():
 		return ""
-	case v.holdsWithout(v.voters(), n) && (len(shaky) == 0 || repair || !v.following(n)):
+	case v.holdsWithout(v.voters(), n) && (len(shaky) == 0 || repair || out):
 		return ""
 	case len(shaky) == 0:
 		return "the cluster has too few voters until its membership has settled"

@@ -230,7 +230,7 @@ func (w *World) decide(n *node, r *round) {
 		a.nextRound = 0
 		return
 	}
-	if r.coordinates && len(w.requests) > 0 && w.coordinate(n, r) {
+	if r.coordinates && len(w.requests) > 0 && (!w.mending || r.rec.Epoch.Cluster == w.raft().id) && w.coordinate(n, r) {
 		return
 	}
 	d := w.brain.Next(r.rec.Record, r.obs)

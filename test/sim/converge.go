@@ -21,7 +21,7 @@ const (
 func (s *schedule) converge() {
 	w := s.World
 	w.trace("> the faults end")
-	w.odds = odds{}
+	w.odds, w.mending = odds{}, true
 	w.reconnect()
 	for _, n := range w.nodes {
 		w.revive(n)
@@ -162,7 +162,7 @@ func (s *schedule) remedy(standing bool) string {
 }
 
 // needsNewEpoch reports whether nothing short of a restore can help: the data of
-// most voters is gone, or of all that are to stay; they cannot find one another;
+// most voters is gone, or none that is to stay can run; they cannot find one another;
 // a restore was cut short; or two epochs run.
 func (w *World) needsNewEpoch() bool {
 	r, whole, found := w.raft(), false, false
@@ -179,7 +179,8 @@ func (w *World) needsNewEpoch() bool {
 	}
 	stays := slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool {
 		n := w.at(&e)
-		return e.Votes() && e.Doomed == "" && n != nil && !n.gone && n.data != nil && !n.data.damaged
+		return e.Votes() && e.Doomed == "" && n != nil && !n.gone && n.data != nil && !n.data.damaged &&
+			(w.leads(r) || n.keeper == nil || n.keeper.history.last != flagDeath)
 	})
 	return !stays || w.sound(nil) < cluster.Quorum(r.voters()) || !whole || !found && !w.leads(r)
 }

@@ -48,6 +48,8 @@ type World struct {
 	cuts [maxNodes][maxNodes]int
 	// rafts lists the epochs, oldest first.
 	rafts []*raft
+	// mending is set once the faults have ended, and a person tends the newest epoch.
+	mending bool
 	// busy is set while clients write.
 	busy bool
 	odds odds
