@@ -19,9 +19,10 @@ import (
 const electionPoll = 10 * time.Millisecond
 
 // beginsEpoch reports whether etcd is about to start on a log that has never had
-// a leader. Such a member is the only one, and stays so until it serves.
+// a leader, and whose one entry adds the member itself. It stays the only one until
+// it serves.
 func beginsEpoch(verdict gate.Verdict, data cluster.Data) bool {
-	return verdict.Action == gate.Found || verdict.Action == gate.Start && data.Term == 1
+	return verdict.Action == gate.Found || verdict.Action == gate.Start && data.Term == 1 && data.LastIndex == 1
 }
 
 // hastenElection spares an epoch's first member its random wait of up to an

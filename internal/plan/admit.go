@@ -198,7 +198,7 @@ func (a *admission) remove(ref string) error {
 		return fmt.Errorf("%s is the last voter, or its only successor, and the data would go with it; join another node first", n.Name)
 	case !n.Votes():
 	// A voter that is down may always go, or two of them could each wait for the other.
-	case a.v.expected(n) && len(down) > 0 && len(staying)-len(down) < cluster.Quorum(len(staying)):
+	case !a.v.unhealthy(n) && len(down) > 0 && len(staying)-len(down) < cluster.Quorum(len(staying)):
 		return fmt.Errorf("removing %s now would cost the quorum, because of %s; bring that back or remove it first", n.Name, names(down))
 	case !replaced && len(staying) < 3:
 		a.warnings = append(a.warnings, fmt.Sprintf("no spare is ready, so %d of %d voters remain, and the loss of one more stops etcd", len(staying), len(staying)+1))

@@ -20,7 +20,7 @@ func init() {
 	register("replace", replace)
 }
 
-// Most of either side is the founder's first election, which etcd delays at
+// Most of the baseline is the founder's first election, which etcd delays at
 // random by up to a second; hence the many runs.
 func grow(t *testing.T) {
 	compare(t, comparison{

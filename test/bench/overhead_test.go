@@ -98,7 +98,7 @@ func idleCost(t *testing.T, c *harness.Cluster) []float64 {
 func usage(t *testing.T, n *harness.Node) (cpuSeconds, anonymousMB float64) {
 	for _, program := range []harness.Program{harness.Agent, harness.Keeper} {
 		pid := n.PID(program)
-		if pid == 0 {
+		if pid == 0 && program == harness.Keeper {
 			continue // a spare needs no keeper
 		}
 		proc, err := procfs.NewProc(pid)

@@ -52,11 +52,10 @@ func largeDatabase(t *testing.T) {
 			// Without frequent snapshots etcd would keep all of these large entries in memory.
 			c := harness.Start(t, 1, `etcd: {quota: 8Gi, extraArgs: {snapshot-count: "1000", snapshot-catchup-entries: "500"}}`)
 			load(t, c, megabytes)
-			nodes := c.Add(2)
+			founder, nodes := c.Any(), c.Add(2)
 			grown := seconds(func() { c.Join(nodes...) })
-			restarted := seconds(func() { nodes[0].Must("restart") })
-			_, memory := usage(t, c.Leader())
-			return []float64{grown, restarted, memory}
+			restart := timeAndMemory(founder, "restart")
+			return []float64{grown, restart[0], restart[1]}
 		}
 	}
 	compare(t, comparison{
@@ -64,7 +63,7 @@ func largeDatabase(t *testing.T) {
 		figures: []figure{
 			{"a 2 GB database against 200 MB: grow to three voters", "s", atMostTimes(10)},
 			{"  rolling restart", "s", atMostTimes(10)},
-			{"  the coordinator's anonymous memory", "MB", atMostTimes(10)},
+			{"  the founder's agent's peak anonymous memory in it", "MB", atMostTimes(10)},
 		},
 		quorate:  measure(2000),
 		baseline: measure(200),

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -106,10 +107,17 @@ func (s *soak) round() {
 	victim := s.chooseVictim(j, leader, blows)
 	s.judge.expect(victim)
 	s.say("round %d: %s, asked on %s, while %s leads", s.tally.rounds, j.name, j.on, leader)
-	command := j.on.Go(j.args()...)
-	for _, f := range blows {
-		s.strike(f, victim)
+	args := j.args()
+	give := sync.OnceValue(func() *harness.Process { return j.on.Go(args...) })
+	// Otherwise the command comes once quorate has no excuse to count on the victim.
+	if s.random.IntN(3) > 0 {
+		give()
+		s.strike(blows[0], victim, nil)
+	} else {
+		s.strike(blows[0], victim, func() { give() })
 	}
+	command := give()
+	s.strike(blows[1], victim, nil)
 	s.finish(j, command)
 	s.compareHashes(s.converge())
 
@@ -144,8 +152,9 @@ func (s *soak) chooseVictim(j job, leader *harness.Node, blows []fault) *machine
 }
 
 // strike waits for a random moment, and holds the fault for a random time: most
-// briefly, and some for long enough that quorate gives the member up.
-func (s *soak) strike(f fault, victim *machine) {
+// briefly, and some for long enough that quorate gives the member up. meanwhile,
+// if given, is called when the fault has lasted for as long as an excuse.
+func (s *soak) strike(f fault, victim *machine, meanwhile func()) {
 	between := func(least, most time.Duration) time.Duration {
 		return least + time.Duration(s.random.Int64N(int64(most-least)))
 	}
@@ -162,6 +171,11 @@ func (s *soak) strike(f fault, victim *machine) {
 	}
 	s.tally.faults[f.name]++
 	s.say("  %s: %s, for %s", victim, f.name, hold.Round(time.Millisecond))
+	if meanwhile != nil {
+		time.Sleep(excuse)
+		s.say("  the command is given now")
+		meanwhile()
+	}
 	time.Sleep(hold)
 	if hold >= excuse {
 		s.writer.Progress() // The cluster must serve without its victim, whatever quorate has done meanwhile.

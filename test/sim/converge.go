@@ -177,10 +177,11 @@ func (w *World) needsNewEpoch() bool {
 			whole, found = true, found || r.member(d.member).PeerURLs[0] == n.peerURL
 		}
 	}
+	regrowing := !w.leads(r) && slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool { return e.Returning })
 	stays := slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool {
 		n := w.at(&e)
 		return e.Votes() && e.Doomed == "" && n != nil && !n.gone && n.data != nil && !n.data.damaged &&
-			(w.leads(r) || n.keeper == nil || n.keeper.history.last != flagDeath)
+			(!regrowing || n.keeper == nil || n.keeper.history.last != flagDeath)
 	})
 	return !stays || w.sound(nil) < cluster.Quorum(r.voters()) || !whole || !found && !w.leads(r)
 }

@@ -187,7 +187,9 @@ func (w *World) probe(n *node, pad *notepad, nodes []cluster.Node) {
 			}
 		default:
 			s.EtcdSilence = silence(&h.etcdSince, now, heard && !ours)
-			w.trouble(target)
+			if now.Sub(h.etcdSince) >= r.rec.Spec.Repair.ReplaceAfterOrDefault() {
+				target.unheardAt = w.now
+			}
 		}
 		r.obs.Nodes[entry.ID] = s
 	}

@@ -55,6 +55,9 @@ type dossier struct {
 	outAt time.Duration
 	// troubledAt and troubledUntil bound its latest spell of being down for anyone.
 	troubledAt, troubledUntil time.Duration
+	// unheardAt is when an agent last found that every probe of its member, for as
+	// long as the spec allows, had been lost.
+	unheardAt time.Duration
 }
 
 // Err returns the first rule that was broken, or nil.
@@ -98,19 +101,15 @@ func (w *World) watch() {
 		for _, other := range w.nodes {
 			well = well && (other.off || w.talk(n, other))
 		}
-		if !well {
-			w.trouble(n)
+		if well {
+			continue
 		}
+		// An observer that is itself held up may miss a short recovery.
+		if w.now-n.troubledUntil > forgetAfter+2*heartbeat {
+			n.troubledAt = w.now
+		}
+		n.troubledUntil = w.now
 	}
-}
-
-// trouble notes that a member is down for someone, if only by a lost probe.
-func (w *World) trouble(n *node) {
-	// An observer that is itself held up may miss a short recovery.
-	if w.now-n.troubledUntil > forgetAfter+2*heartbeat {
-		n.troubledAt = w.now
-	}
-	n.troubledUntil = w.now
 }
 
 // heldByMajority reports whether most of the voters have had a record: those that
@@ -348,5 +347,6 @@ func (w *World) mayLeave(rec *sealed, entry *cluster.Node) bool {
 	case n == nil || n.data == nil || n.data.spoilt || n.data.member != entry.Member:
 		return true
 	}
-	return spares > 0 && n.troubledUntil-n.troubledAt >= rec.Spec.Repair.ReplaceAfterOrDefault()-forgetAfter/2
+	long := n.troubledUntil-n.troubledAt >= rec.Spec.Repair.ReplaceAfterOrDefault()-forgetAfter/2
+	return spares > 0 && (long && w.now-n.troubledUntil < 2*forgetAfter || w.now-n.unheardAt < 2*forgetAfter)
 }
