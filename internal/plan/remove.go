@@ -27,9 +27,11 @@ func (v *view) remove(e *edit, n *cluster.Node, why string) *Decision {
 }
 
 func (v *view) cannotRemove(n *cluster.Node) *Decision {
-	if staying := filter(v.voters(), not(doomed)); doomed(n) && len(staying) > 0 && !slices.ContainsFunc(staying, not(v.unhealthy)) {
-		return stuck("every voter that serves is being removed, which cannot be taken back; bring back %s, "+
-			"or save the data with `quorate backup create` and run `quorate restore`", names(staying))
+	// Removals are made one at a time, so only one of those that are down can be discounted.
+	staying := filter(v.voters(), not(doomed))
+	if down := filter(staying, v.unhealthy); doomed(n) && len(down) > 0 && len(staying)-len(down) < cluster.Quorum(len(staying)-1) {
+		return stuck("the quorum rests on voters that are being removed, which cannot be taken back; bring back %s, "+
+			"or save the data with `quorate backup create` and run `quorate restore`", names(down))
 	}
 	return wait("removing %s now would cost the quorum: %s", n.Name, v.blame(filter(without(v.voters(), n), not(v.solid))))
 }

@@ -18,6 +18,8 @@ type fault struct {
 	strike func(m, peer *machine) (heal func())
 	// endsAgent marks the faults that the elder is spared.
 	endsAgent bool
+	// hurtsPeer marks those after which quorate may be replacing the peer instead.
+	hurtsPeer bool
 }
 
 // ports are those on which a node listens for other nodes.
@@ -32,7 +34,7 @@ func faults() []fault {
 		{name: "SIGSTOP keeper", strike: freeze(harness.Keeper)},
 		{name: "SIGSTOP agent", strike: freeze(harness.Agent)},
 		{name: "cut off from all", strike: func(m, _ *machine) func() { return m.drop("", "") }},
-		{name: "cut off from one", strike: func(m, peer *machine) func() {
+		{name: "cut off from one", hurtsPeer: true, strike: func(m, peer *machine) func() {
 			return m.drop("ip saddr "+peer.Address.Host, "ip daddr "+peer.Address.Host)
 		}},
 		// TCP needs both directions, so a one-way partition goes by who dials.

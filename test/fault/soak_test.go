@@ -117,6 +117,9 @@ func (s *soak) round() {
 		s.strike(blows[0], victim, func() { give() })
 	}
 	command := give()
+	if blows[0].hurtsPeer {
+		s.awaitCalm() // Or the next blow would make a second victim.
+	}
 	s.strike(blows[1], victim, nil)
 	s.finish(j, command)
 	s.compareHashes(s.converge())

@@ -11,12 +11,18 @@ import (
 var all = flag.Bool("all", false, "also run the stages that are too slow for every change")
 
 // slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
-var slow = []string{"SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart"}
+var slow = []string{
+	"SingleNode", "SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart",
+}
 
 // TestKubeadm follows one cluster through its life. Each stage starts from what
 // the one before it left, so the first to fail ends the test.
 func TestKubeadm(t *testing.T) {
-	l := start(t, 1)
+	size := 3
+	if *all {
+		size = 1 // SingleNode joins the others.
+	}
+	l := start(t, size)
 	for _, stage := range []struct {
 		name string
 		run  func(lab)

@@ -162,7 +162,7 @@ func (s *schedule) remedy(standing bool) string {
 }
 
 // needsNewEpoch reports whether nothing short of a restore can help: the data of
-// most voters is gone, or none that is to stay can run; they cannot find one another;
+// most voters is gone, or too few that are to stay can run; they cannot find one another;
 // a restore was cut short; or two epochs run.
 func (w *World) needsNewEpoch() bool {
 	r, whole, found := w.raft(), false, false
@@ -177,13 +177,21 @@ func (w *World) needsNewEpoch() bool {
 			whole, found = true, found || r.member(d.member).PeerURLs[0] == n.peerURL
 		}
 	}
-	regrowing := !w.leads(r) && slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool { return e.Returning })
-	stays := slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool {
-		n := w.at(&e)
-		return e.Votes() && e.Doomed == "" && n != nil && !n.gone && n.data != nil && !n.data.damaged &&
-			(!regrowing || n.keeper == nil || n.keeper.history.last != flagDeath)
-	})
-	return !stays || w.sound(nil) < cluster.Quorum(r.voters()) || !whole || !found && !w.leads(r)
+	return w.tooFewStay() || w.sound(nil) < cluster.Quorum(r.voters()) || !whole || !found && !w.leads(r)
+}
+
+func (w *World) tooFewStay() bool {
+	regrowing := !w.leads(w.raft()) && slices.ContainsFunc(w.settled.Nodes, func(e cluster.Node) bool { return e.Returning })
+	staying, able := 0, 0
+	for i := range w.settled.Nodes {
+		if e := &w.settled.Nodes[i]; e.Votes() && e.Doomed == "" {
+			staying++
+			if n := w.at(e); n != nil && !n.gone && n.data != nil && !n.data.damaged && (!regrowing || n.keeper == nil || n.keeper.history.last != flagDeath) {
+				able++
+			}
+		}
+	}
+	return able < cluster.Quorum(max(staying-1, 0))
 }
 
 // clearAway removes a node that will not come back, once quorate has done what
