@@ -12,23 +12,22 @@ import (
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
-	"quorate.dev/quorate/internal/gate"
 	"quorate.dev/quorate/internal/pki"
 )
 
 const electionPoll = 10 * time.Millisecond
 
-// beginsEpoch reports whether etcd is about to start on a log that has never had
-// a leader, and whose one entry adds the member itself. It stays the only one until
-// it serves.
-func beginsEpoch(verdict gate.Verdict, data cluster.Data) bool {
-	return verdict.Action == gate.Found || verdict.Action == gate.Start && data.Term == 1 && data.LastIndex == 1
+// unled reports whether a log has never had a leader, and holds only the entry
+// that adds its own member. An election there involves nobody else.
+func unled(data cluster.Data) bool {
+	return data.Kind == cluster.LogData && data.Term <= 1 && data.LastIndex <= 1
 }
 
 // hastenElection spares an epoch's first member its random wait of up to an
 // election timeout, with the message by which a leader hands over. If that
-// fails, etcd's own timer does the same.
-func hastenElection(p *process, o cluster.Orders, version cluster.Version, data cluster.Data) {
+// fails, etcd's own timer does the same. Among other members the message would
+// depose their leader, so the log is read again before each.
+func hastenElection(p *process, o cluster.Orders, version cluster.Version) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	files := o.TLS
@@ -46,10 +45,14 @@ func hastenElection(p *process, o cluster.Orders, version cluster.Version, data 
 			return
 		case <-time.After(backoff(electionPoll, sent/4, pulse)):
 		}
-		if log, _ := datadir.LogDir(o.DataDir); log != nil && data.Member == 0 {
-			data = datadir.Inspect(o.DataDir)
+		if log, _ := datadir.LogDir(o.DataDir); log == nil {
+			continue
 		}
-		if data.Member != 0 && callElection(ctx, peer, o.Address, version, data) == nil {
+		data := datadir.Inspect(o.DataDir)
+		if !unled(data) {
+			return
+		}
+		if callElection(ctx, peer, o.Address, version, data) == nil {
 			sent++
 		}
 	}

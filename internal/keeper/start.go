@@ -140,8 +140,8 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 		k.etcd.ready = confirmed
 		go k.etcd.confirm(o, confirmed)
 	}
-	if beginsEpoch(verdict, data) {
-		go hastenElection(p, o, program.Version, data)
+	if verdict.Action == gate.Found || verdict.Action == gate.Start && unled(data) {
+		go hastenElection(p, o, program.Version)
 	}
 	if !k.history.hastened {
 		go awaitStall(p, k.output.file, k.output.run, k.etcd.stall)

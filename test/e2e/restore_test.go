@@ -206,3 +206,19 @@ func TestWholeSiteComesBackOnABlankHost(t *testing.T) {
 	}
 	holdsKey(t, "backed up", c.Nodes()...)
 }
+
+// The keeper calls a restored member's first election. To do so again at a
+// restart would depose the leader, over and over.
+func TestRestoredFounderRestartsWithoutCallingAnElection(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, "")
+	n := c.Any()
+	n.Must("backup", "create", "--to", c.Path("backups"))
+	n.Must("restore", c.Path("backups"), "--yes")
+	before := len(n.Log(harness.Etcd))
+	n.Must("restart")
+	own := "received MsgTimeoutNow from " + n.Status().Member(n.Name).ID
+	if since := n.Log(harness.Etcd)[before:]; !strings.Contains(since, "restarting local member") || strings.Contains(since, own) {
+		t.Errorf("%s must restart, and not be told to elect itself:\n%s", n, since)
+	}
+}
