@@ -43,6 +43,8 @@ func (v *view) defragReason(n *cluster.Node) string {
 		return "the database is over its quota"
 	case n.Defrag < v.rec.DefragFrom:
 		return "a defragmentation was asked for"
+	case n.DefragError != "" && len(v.alarms(cluster.NoSpace)) > 0 && v.since(n.Defragged).Abs() >= defragPause:
+		return "the database is over its quota, and the last try failed"
 	case !automatic || s == nil || s.DBSize < max(policy.MinSizeOrDefault(), 1):
 		return ""
 	case !n.Defragged.IsZero() && v.since(n.Defragged).Abs() < defragPause:
@@ -156,7 +158,8 @@ func (v *view) cureNoSpace() *Decision {
 	}
 	n := full[0]
 	if n.DefragError != "" {
-		return stuck("etcd is out of space (NOSPACE), and %s could not be defragmented: %s; mend that and run `quorate defrag`", n.Name, n.DefragError)
+		return stuck("etcd is out of space (NOSPACE), and %s could not be defragmented: %s; it is tried again every minute, or at once by `quorate defrag`",
+			n.Name, n.DefragError)
 	}
 	return stuck("etcd is out of space (NOSPACE): live data takes %s on %s, and the quota is %s; raise spec.etcd.quota with `quorate apply`, or delete keys",
 		size(v.etcd(n).DBSize), n.Name, size(v.quota(n)))

@@ -46,10 +46,11 @@ func TestSchedules(t *testing.T) {
 	}
 }
 
-// These need a pause at one exact point, which no transcript can give.
+// These need a fault at one exact point, which no transcript can give.
 func TestSeedsThatFoundFaults(t *testing.T) {
 	for seed, fault := range map[uint64]string{
 		103618: "a leader that had moved was not restarted while an overruled record looked newer",
+		950053: "a defragmentation that failed under NOSPACE was never tried again",
 	} {
 		if err := Run(Real(), seed, nil); err != nil {
 			t.Errorf("make sim SEED=%d: %v; it once found that %s", seed, err, fault)
