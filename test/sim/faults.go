@@ -147,6 +147,10 @@ func (w *World) rollBack(n *node, old image, whole bool) {
 	}
 	if whole && old.id == n.id {
 		n.state = old.state
+		// Under an alarm only the agents hold the record, and this one has forgotten it.
+		if len(w.raft().alarms) > 0 {
+			w.acted = nil
+		}
 	}
 	w.revive(n)
 }
