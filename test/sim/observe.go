@@ -187,9 +187,7 @@ func (w *World) probe(n *node, pad *notepad, nodes []cluster.Node) {
 			}
 		default:
 			s.EtcdSilence = silence(&h.etcdSince, now, heard && !ours)
-			if now.Sub(h.etcdSince) >= r.rec.Spec.Repair.ReplaceAfterOrDefault() {
-				target.unheardAt = w.now
-			}
+			w.missed(target, r.rec, now.Sub(h.etcdSince))
 		}
 		r.obs.Nodes[entry.ID] = s
 	}

@@ -112,6 +112,13 @@ func (w *World) watch() {
 	}
 }
 
+// missed notes for how long one agent has heard nothing of a node's member.
+func (w *World) missed(n *node, rec *sealed, period time.Duration) {
+	if period >= rec.Spec.Repair.ReplaceAfterOrDefault() {
+		n.unheardAt = w.now
+	}
+}
+
 // heldByMajority reports whether most of the voters have had a record: those that
 // it names, or those that etcd has now.
 func (w *World) heldByMajority(s *sealed) bool {
