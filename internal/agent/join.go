@@ -126,7 +126,10 @@ func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 		cancel()
 		switch {
 		case err == nil:
-			return enrolment.Receipt, a.enter(pki.Secrets{Key: enrolment.Key, CAKey: enrolment.CAKey}, enrolment.Sealed)
+			if err := a.enter(pki.Secrets{Key: enrolment.Key, CAKey: enrolment.CAKey}, enrolment.Sealed); err != nil {
+				return plan.Receipt{}, fmt.Errorf("%w; the cluster already lists this node, so mend that and run `quorate join` again", err)
+			}
+			return enrolment.Receipt, nil
 		case !agentapi.Unavailable(err):
 			return plan.Receipt{}, err
 		case first == nil:

@@ -76,6 +76,9 @@ func (s *site) calm(status harness.Status) bool {
 	// Health is damped, so status alone could still describe the time before a fault.
 	return status.Is(v1alpha1.Available) && !status.Is(v1alpha1.Progressing) && !slices.ContainsFunc(s.machines, func(m *machine) bool {
 		member := status.Member(m.Name)
+		if member.Role == v1alpha1.Spare && member.Health != v1alpha1.Healthy && m.Status().ClusterID == "" {
+			return false // Its join failed half-way, and is for a person to repeat.
+		}
 		return member.Name != "" && member.Health != v1alpha1.Healthy || member.Role == v1alpha1.Voter && !m.serves(s.t.Context())
 	})
 }

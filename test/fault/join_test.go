@@ -1,0 +1,21 @@
+//go:build cluster
+
+package fault
+
+import "testing"
+
+func TestJoinThatAFullDiskCutShortCanBeRepeated(t *testing.T) {
+	s := newSite(t, 1)
+	if s.outside == nil {
+		leave := s.comeOrGo()
+		leave.on.Must(leave.args()...)
+		s.converge()
+	}
+	join := s.comeOrGo()
+	args, heal := join.args(), join.on.fillDisk()
+	join.on.Run(args...).Fails(1, "no space left", "`quorate join` again")
+	heal()
+	s.awaitCalm()
+	join.on.Must(args...)
+	s.converge()
+}
