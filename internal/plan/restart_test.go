@@ -52,3 +52,16 @@ func TestOneMissedProbeDoesNotLetASecondMemberRestart(t *testing.T) {
 	silent("n5", time.Minute)
 	c.next("restart n5")
 }
+
+func TestDowngradeWaitsForTheStorageVersionToSettle(t *testing.T) {
+	c := newControlPlane(t)
+	c.rec.Revisions = append(c.rec.Revisions, cluster.Revision{Number: 2, Reason: "it is older", Version: cluster.Version{Major: 3, Minor: 5}})
+	c.rec.Target, c.rec.Step = 2, &cluster.Step{Kind: cluster.StepDowngrade, Revision: 2, Reason: "it was asked for", Began: c.obs.At}
+	for _, s := range c.obs.Nodes {
+		s.Etcd.StorageVersion = s.Etcd.Version
+	}
+	c.obs.Nodes["n2"].Etcd.StorageVersion.Minor = 5
+	c.next("settle its storage version")
+	c.obs.Nodes["n2"].Etcd.StorageVersion.Minor = 6
+	c.next("prepare etcd's data for a downgrade")
+}

@@ -142,8 +142,21 @@ func (v *view) carryOnDowngrade() *Decision {
 		e := v.edit()
 		e.Step = nil
 		return e.note("DowngradePrepared", nil, "every member's data can be opened by etcd %d.%d", series.Major, series.Minor).write()
+	case v.etcd(v.leader).DowngradeTo.Series() != series && v.storageSettling():
+		return wait("waiting for etcd to settle its storage version").yielding(v.overdue(RestartPatience))
 	case v.etcd(v.leader).DowngradeTo.Series() != series:
 		return v.act(Action{Kind: EnableDowngrade, Version: series}, "%s", v.describe(v.rec.Step)).yielding(v.overdue(RestartPatience))
 	}
 	return wait("waiting for every member to convert its data for etcd %d.%d", series.Major, series.Minor).yielding(v.overdue(RestartPatience))
+}
+
+// storageSettling reports whether a member's storage version has yet to rise to
+// that of the cluster. For up to 4 s after a founding or an upgrade it is still
+// the old one, which would pass for the end of a downgrade.
+func (v *view) storageSettling() bool {
+	return slices.ContainsFunc(v.members(), func(n *cluster.Node) bool {
+		s := v.etcd(n)
+		lower := func(w cluster.Version) bool { return w.Series().Compare(s.StorageVersion.Series()) <= 0 }
+		return s != nil && !s.StorageVersion.IsZero() && !slices.ContainsFunc(v.versions(), lower)
+	})
 }
