@@ -36,8 +36,9 @@ bench: ## Measure quorate beside bare etcd, in one table.
 vet: ## Run go vet on every tier.
 	go vet -tags cluster,bench ./...
 
+# A cache shared with another checkout replays findings under that one's paths, which no exclusion matches.
 lint: $(filter bin/%,$(GOLANGCI_LINT)) ## Run the linters and check formatting.
-	$(GOLANGCI_LINT) run ./...
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(GOLANGCI_LINT) run ./...
 
 # Building it takes minutes, so conda-forge's build comes first.
 bin/lint-%/bin/golangci-lint:
