@@ -74,12 +74,26 @@ type Verdict struct {
 	Label string
 	// InitialCluster is etcd's --initial-cluster, for Found and Join.
 	InitialCluster string
+	// Elect is set, with Start or Found, when the member may call an election at once.
+	Elect bool
 }
 
 const wayOut = "run `quorate recover` if another voter still has its data, or else `quorate restore`"
 
 // Decide returns the verdict.
 func Decide(in Input) Verdict {
+	v := in.decide()
+	v.Elect = v.Action == Found || v.Action == Start && Unled(in.Data)
+	return v
+}
+
+// Unled reports whether a log has never had a leader, and holds only the entry
+// that adds its own member. An election there involves nobody else.
+func Unled(data cluster.Data) bool {
+	return data.Kind == cluster.LogData && data.Term <= 1 && data.LastIndex <= 1
+}
+
+func (in Input) decide() Verdict {
 	o := in.Orders
 	if in.List != nil && in.List.Cluster != o.Cluster {
 		in.List = nil // Another cluster's quorum says nothing about this one.

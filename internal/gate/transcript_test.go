@@ -65,6 +65,9 @@ func describe(v gate.Verdict) string {
 	if v.Lost {
 		text += ", lost"
 	}
+	if v.Elect {
+		text += ", elect"
+	}
 	if detail := v.Reason + v.InitialCluster; detail != "" {
 		text += ": " + detail
 	}
@@ -93,7 +96,7 @@ func set(t *testing.T, in *gate.Input, part string, words []string) {
 		in.Founding = map[string]gate.Founding{"begun": gate.Begun, "founded": gate.Founded}[words[0]]
 	case "disk":
 		in.Data = map[string]cluster.Data{
-			"log":          {Kind: cluster.LogData, Cluster: id, Member: member, LastIndex: number("last"), Commit: number("last")},
+			"log":          {Kind: cluster.LogData, Cluster: id, Member: member, Term: number("term"), LastIndex: number("last"), Commit: number("last")},
 			"unreadable":   {Kind: cluster.UnreadableData, Problem: "crc mismatch"},
 			"inaccessible": {Kind: cluster.InaccessibleData, Problem: "permission denied"},
 		}[words[0]]

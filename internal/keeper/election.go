@@ -12,16 +12,11 @@ import (
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/gate"
 	"quorate.dev/quorate/internal/pki"
 )
 
 const electionPoll = 10 * time.Millisecond
-
-// unled reports whether a log has never had a leader, and holds only the entry
-// that adds its own member. An election there involves nobody else.
-func unled(data cluster.Data) bool {
-	return data.Kind == cluster.LogData && data.Term <= 1 && data.LastIndex <= 1
-}
 
 // hastenElection spares an epoch's first member its random wait of up to an
 // election timeout, with the message by which a leader hands over. If that
@@ -49,7 +44,7 @@ func hastenElection(p *process, o cluster.Orders, version cluster.Version) {
 			continue
 		}
 		data := datadir.Inspect(o.DataDir)
-		if !unled(data) {
+		if !gate.Unled(data) {
 			return
 		}
 		if callElection(ctx, peer, o.Address, version, data) == nil {

@@ -140,7 +140,7 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 		k.etcd.ready = confirmed
 		go k.etcd.confirm(o, confirmed)
 	}
-	if verdict.Action == gate.Found || verdict.Action == gate.Start && unled(data) {
+	if verdict.Elect {
 		go hastenElection(p, o, program.Version)
 	}
 	if !k.history.hastened {
