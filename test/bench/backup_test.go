@@ -140,15 +140,12 @@ func timeAndMemory(n *harness.Node, args ...string) []float64 {
 
 func continuous(t *testing.T) {
 	compare(t, comparison{
-		runs: 9,
-		figures: []figure{
-			{"throughput of 32 writers, with continuous backup", "puts/s", atLeastTimes(0.9)},
-			{"  their p99 latency", "ms", atMostTimes(1.1)},
-		},
+		runs:    9,
+		figures: saturation("throughput of 32 writers, with continuous backup", 0.1),
 		quorate: func(t *testing.T) []float64 {
 			c := harness.Start(t, 3, fmt.Sprintf("backup: {destination: %q, continuous: true}", t.TempDir()))
 			c.Any().WaitStatus("changes are stored", func(s harness.Status) bool { return s.Backup != nil && s.Backup.Continuous.Revision > 0 })
-			return saturate(t, c.Client())
+			return saturateQuorate(t, c)
 		},
 		baseline: saturateBare,
 	})

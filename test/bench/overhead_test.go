@@ -23,24 +23,44 @@ func init() {
 
 func throughput(t *testing.T) {
 	compare(t, comparison{
-		runs: 9,
-		figures: []figure{
-			{"throughput of 32 writers", "puts/s", atLeastTimes(0.97)},
-			{"  their p99 latency", "ms", atMostTimes(1.03)},
-		},
-		quorate:  func(t *testing.T) []float64 { return saturate(t, harness.Start(t, 3, "").Client()) },
+		runs:     9,
+		figures:  saturation("throughput of 32 writers", 0.03),
+		quorate:  func(t *testing.T) []float64 { return saturateQuorate(t, harness.Start(t, 3, "")) },
 		baseline: saturateBare,
 	})
 }
 
+// saturation names what saturate returns.
+func saturation(what string, tolerance float64) []figure {
+	return []figure{
+		{what, "puts/s", atLeastTimes(1 - tolerance)},
+		{"  their p99 latency", "ms", atMostTimes(1 + tolerance)},
+		{"  processor time for a put, in etcd", "µs", target{}},
+		{"  in agents and keepers", "µs", target{}},
+	}
+}
+
+func saturateQuorate(t *testing.T, c *harness.Cluster) []float64 {
+	var members, others []int
+	for _, n := range c.Nodes() {
+		members, others = append(members, n.PID(harness.Etcd)), append(others, n.PID(harness.Agent), n.PID(harness.Keeper))
+	}
+	return saturate(t, c.Client(), members, others)
+}
+
 func saturateBare(t *testing.T) []float64 {
 	b := startBare(t)
-	return saturate(t, b.client(b.members...))
+	var members []int
+	for _, m := range b.members {
+		members = append(members, m.Process.PID())
+	}
+	return saturate(t, b.client(b.members...), members, nil)
 }
 
 // saturate has each writer put small values as fast as they are acknowledged.
-// It returns the puts a second, and their 99th percentile in milliseconds.
-func saturate(t *testing.T, client *clientv3.Client) []float64 {
+// It returns the puts a second, their 99th percentile in milliseconds, and the
+// microseconds that the members and the other processes spent on each.
+func saturate(t *testing.T, client *clientv3.Client, members, others []int) []float64 {
 	const writers, warmUp, period = 32, time.Second, 5 * time.Second
 	value, from := strings.Repeat("v", 256), time.Now().Add(warmUp)
 	latencies := make([]samples, writers)
@@ -59,9 +79,13 @@ func saturate(t *testing.T, client *clientv3.Client) []float64 {
 			return nil
 		})
 	}
+	time.Sleep(time.Until(from))
+	inMembers, inOthers := processorTime(t, members...), processorTime(t, others...)
 	harness.Check(t, group.Wait())
+	inMembers, inOthers = processorTime(t, members...)-inMembers, processorTime(t, others...)-inOthers
 	all := slices.Concat(latencies...)
-	return []float64{float64(len(all)) / period.Seconds(), all.quantile(0.99)}
+	puts := float64(len(all))
+	return []float64{puts / period.Seconds(), all.quantile(0.99), 1e6 * inMembers / puts, 1e6 * inOthers / puts}
 }
 
 func idle(t *testing.T) {
@@ -103,12 +127,22 @@ func usage(t *testing.T, n *harness.Node) (cpuSeconds, anonymousMB float64) {
 		}
 		proc, err := procfs.NewProc(pid)
 		harness.Check(t, err)
-		stat, err := proc.Stat()
-		harness.Check(t, err)
 		status, err := proc.NewStatus()
 		harness.Check(t, err)
-		cpuSeconds += stat.CPUTime()
+		cpuSeconds += processorTime(t, pid)
 		anonymousMB += float64(status.RssAnon) / 1e6
 	}
 	return cpuSeconds, anonymousMB
+}
+
+// processorTime returns the seconds that the processes have taken so far.
+func processorTime(t *testing.T, pids ...int) (seconds float64) {
+	for _, pid := range pids {
+		proc, err := procfs.NewProc(pid)
+		harness.Check(t, err)
+		stat, err := proc.Stat()
+		harness.Check(t, err)
+		seconds += stat.CPUTime()
+	}
+	return seconds
 }
