@@ -50,6 +50,8 @@ type agent struct {
 	// changed fires when the record, the keeper or anything else worth a new
 	// look has changed.
 	changed pace.Signal
+	// summoned is set when another agent has called for that look, until it begins.
+	summoned atomic.Bool
 
 	// life ends when the agent does, and fail ends it with a cause.
 	life  context.Context

@@ -28,7 +28,11 @@ func (a *agent) routes() *agentapi.Server {
 	agentapi.Evidence.Handle(s, a.serveEvidence)
 	agentapi.Bundle.Handle(s, a.serveBundle)
 	agentapi.Journal.Handle(s, func(context.Context, none) ([]cluster.Event, error) { return store.ReadJournal(a.Dir) })
-	agentapi.Wake.Handle(s, func(context.Context, none) (none, error) { a.changed.Notify(); return none{}, nil })
+	agentapi.Wake.Handle(s, func(context.Context, none) (none, error) {
+		a.summoned.Store(true)
+		a.changed.Notify()
+		return none{}, nil
+	})
 
 	agentapi.NewToken.Handle(s, inCluster(a, (*tenure).newToken))
 	agentapi.Submit.Handle(s, inCluster(a, (*tenure).submit))

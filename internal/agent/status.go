@@ -138,9 +138,9 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 	began := time.Now()
 	for said, since, looked := "", began, began; ; {
 		// In a cluster, whatever changes makes the steering loop look, and that look serves here too.
-		wake := a.changed.Next()
+		wake, pause := a.changed.Next(), min(aloof+time.Since(began)/4, heartbeat/2)
 		if t := a.current.Load(); t != nil && t.self(t.replica.Get().Record) != nil {
-			wake = t.turned.Next()
+			wake, pause = t.turned.Next(), pause+spacing(t.replica.Get().Record)
 		}
 		p := a.progress(req.Goal, func(t *tenure) *round {
 			r := t.lookAfter(looked)
@@ -154,7 +154,7 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 		if p.Done || p.Failed || news || time.Since(began) > patience {
 			return p, nil
 		}
-		if !pace.Await(ctx, wake, min(aloof+time.Since(began)/4, heartbeat/2)) {
+		if !pace.Await(ctx, wake, pause) {
 			return p, ctx.Err()
 		}
 	}

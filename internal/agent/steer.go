@@ -64,6 +64,7 @@ func (t *tenure) steerLoop() error {
 		if err := t.checkClone(rec); err != nil {
 			return err
 		}
+		t.summoned.Store(false)
 		r, d, err := t.decide()
 		if (err == nil || d.AnyRecord) && d.Action != nil && d.By == t.identity.ID {
 			err = t.act(r, d)
@@ -85,21 +86,35 @@ func (t *tenure) steerLoop() error {
 			return nil
 		}
 		if !involved {
-			t.standAside()
+			t.standAside(r)
 		}
 	}
 }
 
-// standAside holds back a round while the step in flight is another node's.
+// standAside holds back the round after r while the work is other nodes'.
 // Otherwise each record would have every node probe every other, just when the
 // step needs them to answer quickly.
-func (t *tenure) standAside() {
-	for until := time.Now().Add(aloof); time.Now().Before(until); {
+func (t *tenure) standAside(r *round) {
+	for began := time.Now(); ; {
 		wake := t.changed.Next()
-		if step := t.replica.Get().Step; step == nil || step.Node == t.identity.ID || !pace.Await(t.ctx, wake, time.Until(until)) {
+		rec := t.replica.Get().Record
+		if t.summoned.Load() || t.self(rec) == nil || rec.Step != nil && rec.Step.Node == t.identity.ID {
+			return
+		}
+		left := spacing(rec) - time.Since(r.began)
+		if rec.Step != nil {
+			left = max(left, aloof-time.Since(began))
+		}
+		if left <= 0 || !pace.Await(t.ctx, wake, left) {
 			return
 		}
 	}
+}
+
+// spacing is the least time between an onlooker's rounds. It grows with the
+// cluster, since each node more adds both a round and a probe to every round.
+func spacing(rec *cluster.Record) time.Duration {
+	return min(aloof*time.Duration(max(len(rec.Nodes)-3, 0)), heartbeat)
 }
 
 // decide makes one round, and writes the record if that is what it calls for.
