@@ -120,8 +120,14 @@ func TestPodThatNeverComesUpIsReverted(t *testing.T) {
 func TestImageThatIsNeverPulledLeavesNothing(t *testing.T) {
 	r, _, _ := node(t)
 	r.Patience = 0
-	if _, err := r.Check(t.Context(), v1alpha1.EtcdConfig{Image: "missing"}); err == nil || !strings.Contains(err.Error(), "image missing") {
-		t.Errorf("got %v", err)
+	missing := cluster.Revision{Config: v1alpha1.EtcdConfig{Image: "missing"}, Version: cluster.Version{Major: 3, Minor: 7}}
+	_, checked := r.Check(t.Context(), missing.Config)
+	// Check gives up before the pull does, and Prepare waits it out.
+	_, prepared := r.Prepare(t.Context(), missing)
+	for _, err := range []error{checked, prepared} {
+		if err == nil || !strings.Contains(err.Error(), "image missing") {
+			t.Errorf("got %v", err)
+		}
 	}
 	if left, _ := filepath.Glob(r.Kubeadm.Manifest("*")); !slices.Equal(left, []string{r.Manifest()}) {
 		t.Errorf("the manifests are %v", left)
