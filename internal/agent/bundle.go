@@ -3,21 +3,18 @@ package agent
 import (
 	"context"
 	"errors"
-	"time"
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/bundle"
 	"quorate.dev/quorate/internal/cluster"
 )
 
-// evidenceTimeout is how long a node has to hand over its logs.
-const evidenceTimeout = 10 * time.Second
-
 func (a *agent) serveEvidence(ctx context.Context, _ none) (bundle.Files, error) {
 	d, err := a.describe(ctx, none{})
-	files := bundle.Node(a.Dir, d.Record)
+	files := bundle.Files{}
 	bundle.Add(files, "report", d.Report, err)
 	files.Scrub(d.Record)
+	files.Include("", bundle.Node(a.Dir, d.Record))
 	return files, nil
 }
 
@@ -39,7 +36,7 @@ func (a *agent) serveBundle(ctx context.Context, _ none) (bundle.Files, error) {
 
 // gather adds the other nodes' files, or why they gave none.
 func (t *tenure) gather(ctx context.Context, files bundle.Files) {
-	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
+	ctx, cancel := context.WithTimeout(ctx, agentapi.EvidenceTimeout)
 	defer cancel()
 	rec := t.replica.Get().Record
 	var names []string

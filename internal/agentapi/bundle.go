@@ -1,6 +1,14 @@
 package agentapi
 
-import "quorate.dev/quorate/internal/bundle"
+import (
+	"time"
+
+	"quorate.dev/quorate/internal/bundle"
+)
+
+// EvidenceTimeout is how long a node has to hand over its logs. It allows for an
+// overloaded one, whose logs matter most; a dead one fails the connection's pings long before.
+const EvidenceTimeout = time.Minute
 
 // Calls for a support archive. Each reply holds texts by their paths, with
 // secrets already removed.

@@ -74,8 +74,11 @@ func (a *app) evidence(ctx context.Context) (bundle.Files, error) {
 	n, silence := a.agent(ctx)
 	if silence == nil {
 		a.err.sayf("Asking every node.")
+		// The agent reads its own files first, and then waits for the others'.
+		asking, cancel := context.WithTimeout(ctx, 2*agentapi.EvidenceTimeout)
+		defer cancel()
 		var files bundle.Files
-		if files, silence = agentapi.Bundle.Do(ctx, n.Client, agentapi.None{}); silence == nil {
+		if files, silence = agentapi.Bundle.Do(asking, n.Client, agentapi.None{}); silence == nil {
 			return files, nil
 		}
 	}
