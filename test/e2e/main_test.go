@@ -8,4 +8,9 @@ import (
 	"quorate.dev/quorate/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// Some thirty processes share each core. With Go's defaults they spend a quarter
+	// more, on waking idle threads and on collecting small heaps.
+	harness.ExtraEnv = []string{"GOMAXPROCS=1", "GOGC=400"}
+	harness.Main(m)
+}

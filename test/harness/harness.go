@@ -37,6 +37,9 @@ import (
 // very busy machine.
 var Patience = 2 * time.Minute
 
+// ExtraEnv is added to the environment of every program that a package's tests start.
+var ExtraEnv []string
+
 // Main runs a package's tests. A cluster mostly waits, on etcd's timers and on
 // damping, so unless -parallel says otherwise three run for each core.
 func Main(m *testing.M) {

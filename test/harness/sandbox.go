@@ -141,7 +141,7 @@ func (s *Sandbox) Command(program string, args ...string) *exec.Cmd {
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "QUORATE_") || strings.HasPrefix(entry, "ETCD")
 	})
-	cmd.Env = slices.Concat(inherited, s.Env, []string{sweep.Mark(s.Dir)})
+	cmd.Env = slices.Concat(inherited, ExtraEnv, s.Env, []string{sweep.Mark(s.Dir)})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: s.user}
 	return cmd
 }
