@@ -11,6 +11,9 @@ import (
 // Regrown is the goal of a restore or a recovery: every node that answers is back.
 const Regrown GoalKind = "regrown"
 
+// yieldAfter is how long an epoch must have been silent to count as ended.
+const yieldAfter = 15 * time.Second
+
 // Beginning is how a new epoch came about.
 type Beginning struct {
 	Remedy cluster.Remedy
@@ -76,13 +79,21 @@ func Reborn(first *cluster.Record, after cluster.Epoch, by, from string) *cluste
 }
 
 // Yields reports whether the observer gives up its epoch for another. It does so
-// for a successor, unless its own epoch still runs and no fence says that a
+// for a successor, unless its own epoch may still run and no fence says that a
 // person chose.
 func Yields(rec *cluster.Record, obs *cluster.Observation, fence *cluster.Fence, to cluster.Epoch) bool {
 	if fence != nil {
 		return to.Number >= fence.Epoch && to.Succeeds(rec.Epoch.Cluster)
 	}
-	return newView(rec, obs).yieldsTo(to)
+	v := newView(rec, obs)
+	return v.yieldsTo(to) && !v.mayRun()
+}
+
+// mayRun reports whether the epoch's quorum could be merely slow to answer. On an
+// overloaded node a whole round of probes can fail, and yielding is not undone.
+func (v *view) mayRun() bool {
+	possible := filter(v.voters(), func(n *cluster.Node) bool { return !v.sighting(n).EtcdSilence.Refused })
+	return len(possible) >= cluster.Quorum(len(v.voters())) && v.since(v.obs.NoQuorumSince) < yieldAfter
 }
 
 func (v *view) yieldsTo(e cluster.Epoch) bool {

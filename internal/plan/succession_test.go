@@ -142,3 +142,26 @@ func TestOverdueBackupDegrades(t *testing.T) {
 		}
 	}
 }
+
+func TestMissedProbesDoNotEndAnEpoch(t *testing.T) {
+	for name, c := range map[string]struct {
+		silentFor time.Duration
+		refused   []cluster.NodeID
+		yields    bool
+	}{
+		"one round without an answer":   {0, nil, false},
+		"a minority is known to be off": {10 * time.Second, []cluster.NodeID{"n1", "n2"}, false},
+		"a majority is known to be off": {0, []cluster.NodeID{"n1", "n2", "n3"}, true},
+		"the silence has lasted":        {15 * time.Second, nil, true},
+	} {
+		r := newRuin()
+		r.obs.NoQuorumSince, r.obs.Nodes = r.obs.At.Add(-c.silentFor), map[cluster.NodeID]cluster.Sighting{}
+		for _, id := range c.refused {
+			r.obs.Nodes[id] = cluster.Sighting{EtcdSilence: cluster.Silence{Refused: true}}
+		}
+		successor := cluster.Epoch{Number: 2, Cluster: 0xb, Ancestors: []cluster.ID{0xa}}
+		if got := plan.Yields(r.rec, r.obs, nil, successor); got != c.yields {
+			t.Errorf("when %s, the node yields: %t", name, got)
+		}
+	}
+}
