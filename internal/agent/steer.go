@@ -98,7 +98,7 @@ func (t *tenure) standAside(r *round) {
 	for began := time.Now(); ; {
 		wake := t.changed.Next()
 		rec := t.replica.Get().Record
-		if t.summoned.Load() || t.self(rec) == nil || rec.Step != nil && rec.Step.Node == t.identity.ID {
+		if t.summoned.Load() || t.self(rec) == nil || rec.Released || rec.Step != nil && rec.Step.Node == t.identity.ID {
 			return
 		}
 		left := spacing(rec) - time.Since(r.began)
