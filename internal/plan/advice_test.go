@@ -39,3 +39,20 @@ func TestSetbackStampedByAFastClockEnds(t *testing.T) {
 	c.obs.List.Members = c.obs.List.Members[:2]
 	c.next("add n3 as a learner")
 }
+
+func TestOnlyALastingLossOfQuorumAsksForRecovery(t *testing.T) {
+	c := newControlPlane(t)
+	silent := func(id cluster.NodeID, period time.Duration) {
+		c.rec.Node(id).Since = c.obs.At.Add(-time.Hour)
+		c.obs.Nodes[id] = cluster.Sighting{EtcdSilence: cluster.Silence{Since: c.obs.At.Add(-period)}}
+	}
+	c.obs.List, c.obs.NoQuorumSince = nil, c.obs.At.Add(-4*time.Second)
+	silent("n2", time.Minute)
+	silent("n3", 4*time.Second)
+	c.next("waiting for n2 and n3")
+
+	c.obs.NoQuorumSince = c.obs.At.Add(-time.Minute)
+	c.next("quorate recover")
+	silent("n3", time.Second)
+	c.next("waiting for n2 and n3")
+}

@@ -34,9 +34,10 @@ func (v *view) noQuorum() *Decision {
 			return stuck("no quorum, and %s cannot start: %s", n.Name, k.Reason)
 		}
 	}
-	lost := len(v.voters())-len(down) < cluster.Quorum(len(v.voters()))
+	tolerated := len(v.voters()) - cluster.Quorum(len(v.voters()))
+	lost, brief := len(down) > tolerated, v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter
 	switch {
-	case !lost && v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter:
+	case !lost && brief:
 		return wait("waiting for etcd to elect a leader")
 	case !lost && len(v.voters()) == 1:
 		return stuck("no quorum: %s cannot lead alone, most likely because another tool added a voter; start that member, or run `quorate recover`", names(v.voters()))
@@ -45,7 +46,7 @@ func (v *view) noQuorum() *Decision {
 	case len(v.voters()) == 1 && v.keeper(down[0]) != nil && v.keeper(down[0]).Crashes >= crashLimit && slices.ContainsFunc(v.all, returning):
 		return stuck("no quorum: etcd keeps exiting on %s, where the epoch began (%s); mend that, or run `quorate restore` on another node",
 			down[0].Name, v.keeper(down[0]).Cause)
-	case !slices.ContainsFunc(down, v.unhealthy):
+	case brief || len(filter(down, v.unhealthy)) <= tolerated:
 		return wait("waiting for %s, without which there is no quorum", names(down))
 	}
 	return stuck("no quorum: bring back %s; if that cannot be done, run `quorate recover`", names(prefer(down, v.unhealthy)))
