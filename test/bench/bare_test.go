@@ -33,8 +33,6 @@ type bare struct {
 func newBare(t *testing.T) *bare {
 	t.Helper()
 	site := solo.New(t, stock.V37)
-	// Linux shares the processor out by session, and quorate's members each have one.
-	site.Detach = true
 	return &bare{site, t, []*solo.Member{site.Member("n1"), site.Member("n2"), site.Member("n3")}}
 }
 

@@ -142,7 +142,9 @@ func (s *Sandbox) Command(program string, args ...string) *exec.Cmd {
 		return strings.HasPrefix(entry, "QUORATE_") || strings.HasPrefix(entry, "ETCD")
 	})
 	cmd.Env = slices.Concat(inherited, ExtraEnv, s.Env, []string{sweep.Mark(s.Dir)})
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: s.user}
+	// Linux shares the processor out by session, and each keeper has its own. In the
+	// test's, all agents together would get as much as one member, and starve.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: s.user}
 	return cmd
 }
 

@@ -21,8 +21,6 @@ type Site struct {
 	*harness.Sandbox
 	Want pki.Want
 	Pool *etcd.Pool
-	// Detach starts each member in a session of its own, as a daemon runs.
-	Detach bool
 
 	tb     testing.TB
 	binary string
@@ -87,7 +85,7 @@ func (m *Member) Start(state string, initial []*Member, flags ...string) {
 		peers = append(peers, p.Name+"="+p.Address.PeerURL())
 	}
 	tls := m.site.Want.Layout
-	cmd := m.site.Command(m.site.binary, append([]string{
+	m.Process = m.site.Spawn(m.site.Command(m.site.binary, append([]string{
 		"--name", m.Name, "--data-dir", m.DataDir,
 		"--initial-cluster", strings.Join(peers, ","), "--initial-cluster-state", state,
 		"--listen-client-urls", m.Address.ClientURL(), "--advertise-client-urls", m.Address.ClientURL(),
@@ -95,9 +93,7 @@ func (m *Member) Start(state string, initial []*Member, flags ...string) {
 		"--client-cert-auth", "--trusted-ca-file", tls.CA, "--cert-file", tls.Server.Cert, "--key-file", tls.Server.Key,
 		"--peer-client-cert-auth", "--peer-trusted-ca-file", tls.CA, "--peer-cert-file", tls.Peer.Cert, "--peer-key-file", tls.Peer.Key,
 		"--peer-client-cert-file", tls.PeerClient.Cert, "--peer-client-key-file", tls.PeerClient.Key,
-	}, flags...)...)
-	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid = m.site.Detach, !m.site.Detach
-	m.Process = m.site.Spawn(cmd)
+	}, flags...)...))
 }
 
 // Await waits until the member answers, and returns its status.
