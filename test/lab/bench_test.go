@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/test/harness"
 	"quorate.dev/quorate/test/stock"
 )
 
@@ -27,9 +30,10 @@ func BenchmarkKubeadm(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			l := lab{b, top.dir}
 			l.apiServersReady()
+			var began time.Time
 			var took time.Duration
 			stall := l.whileWriting(l.nodes(), func() {
-				began := time.Now()
+				began = time.Now()
 				do(l)
 				took = time.Since(began)
 			})
@@ -40,6 +44,7 @@ func BenchmarkKubeadm(b *testing.B) {
 				byHand = took
 			} else if name == "FlagWithQuorate" {
 				b.ReportMetric(byHand.Seconds()/took.Seconds(), "times-faster")
+				b.Log(timeline(l, began))
 			}
 		})
 	}
@@ -68,6 +73,21 @@ func BenchmarkKubeadm(b *testing.B) {
 			}
 		})
 	}
+}
+
+// timeline lists quorate's events since a time, each with its seconds from then.
+func timeline(l lab, began time.Time) string {
+	out, err := l.quorate(l.nodes()[0], "events", "-o", "json")
+	harness.Check(l, err)
+	var events []cluster.Event
+	harness.Check(l, json.Unmarshal([]byte(out), &events))
+	var parts []string
+	for _, e := range events {
+		if e.Time.After(began) {
+			parts = append(parts, fmt.Sprintf("%.2f %s", e.Time.Sub(began).Seconds(), e.Kind))
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 // editManifests goes on to the next node as soon as the edited member is healthy.
