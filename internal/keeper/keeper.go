@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
-	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -140,6 +139,7 @@ func (k *keeper) loop(ctx context.Context) error {
 			if k.abandoned() {
 				return fmt.Errorf("%s was removed", k.Dir.Keeper())
 			}
+			k.checkStatus()
 			k.output.tend()
 			k.serveProbes(ctx)
 		}
@@ -215,39 +215,11 @@ func (k *keeper) enter(state cluster.KeeperState, reason string) {
 	k.status.State, k.status.Reason = state, reason
 }
 
-// publish writes the status if it has changed.
-func (k *keeper) publish() {
-	k.status.Crashes, k.status.Cause = k.history.crashes, k.history.cause
-	k.status.Reverted = k.memory.reversion(k.orders)
-	if k.status != k.published && writeStatus(k.Dir, k.status) == nil {
-		k.published = k.status
-	}
-}
-
 // serveProbes is tried at every tick, since a taken port must not hold etcd up.
 func (k *keeper) serveProbes(ctx context.Context) {
 	if !k.orders.Address.IsZero() {
 		_ = k.probes.listen(ctx, k.orders.Address.Probes())
 	}
-}
-
-// abandoned reports whether the keeper's directory was removed, and there is a
-// new keeper or no etcd worth keeping.
-func (k *keeper) abandoned() bool {
-	held, err := k.lock.Stat()
-	if err != nil {
-		return false
-	}
-	switch current, err := os.Stat(k.Dir.KeeperLock()); {
-	case err == nil:
-		return !os.SameFile(held, current)
-	case !errors.Is(err, os.ErrNotExist):
-		return false
-	case k.etcd == nil:
-		return true
-	}
-	log, err := datadir.LogDir(k.etcd.dataDir)
-	return log == nil && err == nil
 }
 
 func (k *keeper) recall() {
@@ -261,6 +233,9 @@ func (k *keeper) recall() {
 }
 
 func (k *keeper) remember() error {
+	if k.superseded() {
+		return errSuperseded
+	}
 	err := store.Save(memoryFile(k.Dir), k.memory)
 	if err != nil {
 		slog.Warn("cannot save the keeper's memory", "error", err)

@@ -27,6 +27,9 @@ func (k *keeper) tryStart(ctx context.Context) {
 		k.retry.Reset(0)
 		return
 	}
+	if k.superseded() {
+		return
+	}
 	in.Orders = k.orders
 	verdict := gate.Decide(in)
 

@@ -1,0 +1,55 @@
+package keeper
+
+import (
+	"bytes"
+	"errors"
+	"os"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/store"
+)
+
+var errSuperseded = errors.New("another keeper has taken over")
+
+// superseded reports whether the keeper's directory was made anew, for another
+// keeper. The same paths then lead to that one's orders, status and memory.
+func (k *keeper) superseded() bool {
+	held, err := k.lock.Stat()
+	if err != nil {
+		return false
+	}
+	current, err := os.Stat(k.Dir.KeeperLock())
+	return err == nil && !os.SameFile(held, current)
+}
+
+// abandoned reports whether the keeper's directory was removed, and there is a
+// new keeper or no etcd worth keeping.
+func (k *keeper) abandoned() bool {
+	if _, err := os.Stat(k.Dir.KeeperLock()); !errors.Is(err, os.ErrNotExist) {
+		return k.superseded()
+	}
+	if k.etcd == nil {
+		return true
+	}
+	log, err := datadir.LogDir(k.etcd.dataDir)
+	return log == nil && err == nil
+}
+
+// publish writes the status if it has changed.
+func (k *keeper) publish() {
+	k.status.Crashes, k.status.Cause = k.history.crashes, k.history.cause
+	k.status.Reverted = k.memory.reversion(k.orders)
+	if k.status != k.published && !k.superseded() && writeStatus(k.Dir, k.status) == nil {
+		k.published = k.status
+	}
+}
+
+// checkStatus has the status published again if the file says anything else. A
+// predecessor may write once more before it finds itself superseded.
+func (k *keeper) checkStatus() {
+	want, _ := store.Encode(k.published)
+	if got, err := os.ReadFile(k.Dir.KeeperStatus()); err != nil || !bytes.Equal(got, want) {
+		k.published = cluster.KeeperStatus{}
+	}
+}

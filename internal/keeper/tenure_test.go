@@ -1,0 +1,57 @@
+package keeper_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/store"
+	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/stock"
+)
+
+func TestASupersededKeeperLeavesItsSuccessorAlone(t *testing.T) {
+	t.Parallel()
+	n := founded(t, stock.V37)
+	n.order(func(o *cluster.Orders) { o.Peers = n.site.Addresses(1) })
+	n.stop()
+
+	// The directory changes hands while the keeper is about to start etcd.
+	dir, config := n.config.Dir, n.config
+	config.AskAgents = func(context.Context, []cluster.Address) []cluster.Report {
+		if os.Rename(string(dir), string(dir)+".lost") != nil {
+			return nil
+		}
+		if err := errors.Join(keeper.WriteOrders(dir, n.orders), os.WriteFile(dir.KeeperLock(), nil, 0o600)); err != nil {
+			t.Error(err)
+		}
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	if err := keeper.Run(ctx, config); err == nil || !strings.Contains(err.Error(), "was removed") {
+		t.Fatalf("the keeper ended with %v", err)
+	}
+	for _, path := range []string{dir.KeeperStatus(), dir.Log("etcd")} {
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("the keeper wrote its successor's %s (%v)", path, err)
+		}
+	}
+}
+
+func TestAStatusThatIsNotTheKeepersOwnIsReplaced(t *testing.T) {
+	t.Parallel()
+	n := founded(t, stock.V37)
+	own := n.waitRunning()
+	isBack := func(s status) bool { return s.EtcdPID == own.EtcdPID }
+
+	harness.Check(t, store.Save(n.config.Dir.KeeperStatus(), status{Serial: own.Serial, State: cluster.KeeperWaiting}))
+	n.wait("the overwritten status is back", isBack)
+	harness.Check(t, os.Remove(n.config.Dir.KeeperStatus()))
+	n.wait("the removed status is back", isBack)
+}
