@@ -13,11 +13,16 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 )
 
-// surveyPatience allows a node to read the end of its log.
-const surveyPatience = 15 * time.Second
+const (
+	// surveyPatience allows a node to read the end of its log.
+	surveyPatience = 15 * time.Second
+	// lookAgain is the pause between surveys while the quorum is in doubt.
+	lookAgain = 500 * time.Millisecond
+)
 
 // survey is the newest record of this epoch, and what its nodes hold.
 type survey struct {
@@ -129,6 +134,13 @@ func (s survey) check(a agentapi.Attempt) error {
 
 func (n *Node) judge(ctx context.Context, a agentapi.Attempt) (survey, plan.Outlook, error) {
 	s, err := n.survey(ctx, a)
+	// One round of missed probes must not let a recovery replace a cluster that serves.
+	for err == nil && a.Remedy == cluster.Recover && plan.InDoubt(s.rec, s.obs) {
+		if !pace.Sleep(ctx, lookAgain) {
+			return s, plan.Outlook{}, ctx.Err()
+		}
+		s, err = n.survey(ctx, a)
+	}
 	if err != nil {
 		return s, plan.Outlook{}, err
 	}

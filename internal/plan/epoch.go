@@ -89,6 +89,12 @@ func Yields(rec *cluster.Record, obs *cluster.Observation, fence *cluster.Fence,
 	return v.yieldsTo(to) && !v.mayRun()
 }
 
+// InDoubt reports whether it is too early to say that the epoch has lost its quorum.
+func InDoubt(rec *cluster.Record, obs *cluster.Observation) bool {
+	v := newView(rec, obs)
+	return !obs.NoQuorumSince.IsZero() && v.mayRun()
+}
+
 // mayRun reports whether the epoch's quorum could be merely slow to answer. On an
 // overloaded node a whole round of probes can fail, and yielding is not undone.
 func (v *view) mayRun() bool {

@@ -32,6 +32,16 @@ func TestRecoverAndTheOldMajorityReturns(t *testing.T) {
 	holdsKey(t, "of the new epoch", gone...)
 }
 
+func TestRecoverWaitsOutAStall(t *testing.T) {
+	t.Parallel()
+	n := harness.Start(t, 1, "").Node("n1")
+	n.Freeze(harness.Etcd)
+	recovery := n.Go("recover", "--yes")
+	n.WaitStatus("the stall has lasted", func(s harness.Status) bool { return s.Member(n.Name).Health == v1alpha1.Unhealthy })
+	n.Thaw()
+	recovery.Wait().Fails(1, "a quorum serves")
+}
+
 // make test-cluster does this twenty times.
 func TestRecoverKeepsEveryWriteInTheSurvivorsLog(t *testing.T) {
 	t.Parallel()
@@ -119,9 +129,10 @@ func TestEveryAddressChangesAtOnce(t *testing.T) {
 	r := nodes[0].Run(args...)
 	r.OK()
 	mentions(t, r.Stderr, "no acknowledged write is lost")
-	if s := nodes[0].Status(); !s.HasVoters(nodes...) || s.Member("n3").PeerURL != nodes[2].Address.PeerURL() {
+	if s := nodes[0].Status(); len(s.Names(v1alpha1.Voter)) != len(nodes) || s.Member("n3").PeerURL != nodes[2].Address.PeerURL() {
 		t.Fatalf("the cluster is not whole:\n%s", s)
 	}
+	c.WaitVoters(nodes...)
 	c.Serve(nodes...)
 	w.Verify()
 }
