@@ -87,8 +87,12 @@ func (t *tenure) logDrill(ctx context.Context, drill agentapi.Drill) (none, erro
 func (t *tenure) refreshBackups(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*heartbeat)
 	defer cancel()
-	if n := t.replica.Get().Node(t.report().Hears); n != nil && n.ID != t.identity.ID {
-		_, _ = agentapi.RefreshBackups.Do(ctx, t.agents.At(t.observer.AgentAddress(*n)), none{}) // It looks again before its next backup.
+	// A coordinator that misses this looks again before its next backup.
+	rec := t.replica.Get().Record
+	if n := rec.Node(t.report().Hears); n == nil {
+		agentapi.RefreshBackups.DoAll(ctx, t.agents, t.others(rec), none{})
+	} else if n.ID != t.identity.ID {
+		_, _ = agentapi.RefreshBackups.Do(ctx, t.agents.At(t.observer.AgentAddress(*n)), none{})
 	}
 	t.backups.Refresh(ctx)
 }

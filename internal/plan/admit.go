@@ -147,10 +147,10 @@ func (a *admission) hold(ref string) error {
 		return fmt.Errorf("%s is held for maintenance, and only one node can be; run `quorate maintenance end %[1]s` first", other.Name)
 	}
 	others := without(a.v.voters(), n)
-	if down := filter(others, not(a.v.expected)); n.Votes() && len(down) > 0 && len(others)-len(down) < cluster.Quorum(len(others)+1) {
-		return fmt.Errorf("stopping %s now would cost the quorum, because of %s", n.Name, names(down))
-	}
 	if n.Votes() {
+		if err := a.v.enough(others, cluster.Quorum(len(others)+1), "stopping "+n.Name, ""); err != nil {
+			return err
+		}
 		a.disrupts()
 	}
 	a.Node(n.ID).Hold = a.by + " asked for it"
@@ -178,6 +178,20 @@ func (v *view) expected(n *cluster.Node) bool {
 	return health == v1alpha1.Healthy || health == v1alpha1.Starting || v.busy(n)
 }
 
+// enough refuses a change that leaves too few of the given voters to serve. While
+// that rests on one that has only just missed a probe, the refusal may pass.
+func (v *view) enough(voters []*cluster.Node, need int, change, advice string) error {
+	down := filter(voters, not(v.expected))
+	if len(down) == 0 || len(voters)-len(down) >= need {
+		return nil
+	}
+	why := fmt.Sprintf("%s now would cost the quorum, because of %s%s", change, names(down), advice)
+	if certain := len(filter(down, v.unhealthy)); certain == 0 || len(voters)-certain >= need {
+		return NotNowError{why}
+	}
+	return errors.New(why)
+}
+
 func (a *admission) remove(ref string) error {
 	if a.v.rec.Lookup(ref) == nil && a.Departure(cluster.NodeID(ref)) != nil {
 		return a.already("%s has left", a.Departure(cluster.NodeID(ref)).Name)
@@ -191,15 +205,15 @@ func (a *admission) remove(ref string) error {
 		return a.already("%s is already leaving", n.Name)
 	}
 	staying := filter(without(a.v.voters(), n), func(m *cluster.Node) bool { return m.Leaving == "" && m.Doomed == "" })
-	down := filter(staying, not(a.v.expected))
+	tooFew := a.v.enough(staying, cluster.Quorum(len(staying)), "removing "+n.Name, "; bring that back or remove it first")
 	replaced := slices.ContainsFunc(without(append(a.v.candidates(), a.v.ownLearners()...), n), counts)
 	switch {
 	case len(staying) == 0 && !replaced && (n.Votes() || len(filter(a.v.voters(), counts)) == 0 && counts(n)):
 		return fmt.Errorf("%s is the last voter, or its only successor, and the data would go with it; join another node first", n.Name)
 	case !n.Votes():
 	// A voter that is down may always go, or two of them could each wait for the other.
-	case !a.v.unhealthy(n) && len(down) > 0 && len(staying)-len(down) < cluster.Quorum(len(staying)):
-		return fmt.Errorf("removing %s now would cost the quorum, because of %s; bring that back or remove it first", n.Name, names(down))
+	case !a.v.unhealthy(n) && tooFew != nil:
+		return tooFew
 	case !replaced && len(staying) < 3:
 		a.warnings = append(a.warnings, fmt.Sprintf("no spare is ready, so %d of %d voters remain, and the loss of one more stops etcd", len(staying), len(staying)+1))
 	}

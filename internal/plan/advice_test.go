@@ -1,9 +1,12 @@
 package plan_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
@@ -55,4 +58,62 @@ func TestOnlyALastingLossOfQuorumAsksForRecovery(t *testing.T) {
 	c.next("quorate recover")
 	silent("n3", time.Second)
 	c.next("waiting for n2 and n3")
+}
+
+func TestWorkStaysDueWhileAgentsAreAway(t *testing.T) {
+	for _, away := range [][]cluster.NodeID{{"n1"}, {"n2", "n3"}} {
+		c := newControlPlane(t)
+		for _, id := range away {
+			s := c.obs.Nodes[id]
+			s.Agent, s.AgentSilence.Since = nil, c.obs.At
+			c.obs.Nodes[id] = s
+		}
+		for from, due := range []bool{false, true} {
+			c.rec.RestartFrom = int64(from)
+			if s := plan.Status(c.rec, &c.obs); meta.IsStatusConditionTrue(s.Conditions, v1alpha1.Progressing) != due {
+				t.Errorf("without %v, and a restart due: %t, the conditions are %+v", away, due, s.Conditions)
+			}
+		}
+	}
+}
+
+func TestOneMissedProbeRefusesNothingForGood(t *testing.T) {
+	for _, req := range []plan.Request{{Remove: "n2"}, {Hold: "n2"}, {Release: true}} {
+		for silent, passes := range map[time.Duration]bool{time.Second: true, time.Minute: false} {
+			c := newControlPlane(t)
+			c.rec.Node("n3").Since = c.obs.At.Add(-time.Hour)
+			c.obs.Nodes["n3"] = cluster.Sighting{Agent: c.obs.Nodes["n3"].Agent, EtcdSilence: cluster.Silence{Since: c.obs.At.Add(-silent)}}
+			_, _, err := plan.Admit(c.rec, &c.obs, req)
+			if _, notNow := errors.AsType[plan.NotNowError](err); err == nil || notNow != passes || !strings.Contains(err.Error(), "n3") {
+				t.Errorf("after %s of silence, %+v gives %#v", silent, req, err)
+			}
+		}
+	}
+}
+
+func TestAnAlarmIsBelievedOnlyOnceTheLeaderWasCompared(t *testing.T) {
+	c := newControlPlane(t)
+	for _, s := range c.obs.Nodes {
+		s.Etcd.Alarms = []cluster.Alarm{{Kind: cluster.Corrupt, Member: 2}}
+	}
+	for _, hashes := range []map[cluster.MemberID]uint32{{}, {1: 7}, {2: 7, 3: 7}} {
+		c.obs.Nodes["n1"].Agent.Hashes = &cluster.HashCheck{Alarmed: true, Hashes: hashes}
+		c.next("comparing the members' data")
+	}
+	c.obs.Nodes["n1"].Agent.Hashes.Hashes = map[cluster.MemberID]uint32{1: 7, 3: 7}
+	c.next("etcd raised a CORRUPT alarm for it")
+}
+
+func TestAFailedDefragmentationIsTriedAgainUnderNoSpace(t *testing.T) {
+	c := newControlPlane(t)
+	for _, s := range c.obs.Nodes {
+		s.Etcd.Alarms, s.Agent.FreeDisk = []cluster.Alarm{{Kind: cluster.NoSpace, Member: 2}}, 1<<40
+	}
+	c.obs.Nodes["n2"].Etcd.DBSize = 1 << 35
+	c.rec.Compacted = 1
+	failed := c.rec.Node("n2")
+	failed.DefragError, failed.Defragged = "it timed out", c.obs.At
+	c.next("n2 could not be defragmented")
+	c.obs.At = c.obs.At.Add(time.Minute)
+	c.next("the last try failed")
 }

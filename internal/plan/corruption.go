@@ -64,22 +64,38 @@ func (v *view) noMajorityHash() *Decision {
 // hashes outrank etcd's alarm, which blames a follower for a leader's fault.
 func (v *view) corrupt(n *cluster.Node) string {
 	dissenters, majority := v.dissenters()
-	named := slices.ContainsFunc(v.alarms(cluster.Corrupt), func(a cluster.Alarm) bool { return a.Member == n.Member })
 	switch {
 	case !majority || n.Member == 0:
 		return ""
 	case slices.Contains(dissenters, n):
 		return fmt.Sprintf("its data differs from the majority's at store revision %d", v.hashes().Revision)
-	case named && len(dissenters) == 0 && v.hashes() != nil && v.hashes().Alarmed:
+	case v.accused(n) && len(dissenters) == 0 && v.alarmChecked():
 		return "etcd raised a CORRUPT alarm for it"
 	}
 	return ""
 }
 
+func (v *view) accused(n *cluster.Node) bool {
+	return slices.ContainsFunc(v.alarms(cluster.Corrupt), func(a cluster.Alarm) bool { return a.Member == n.Member })
+}
+
+// alarmChecked reports whether enough voters were compared under the alarm to act on
+// it. If the leader's hash were missing, a sound member could be rebuilt from bad data.
+func (v *view) alarmChecked() bool {
+	check := v.hashes()
+	if check == nil || !check.Alarmed {
+		return false
+	}
+	compared := func(n *cluster.Node) bool { _, ok := check.Hashes[n.Member]; return ok }
+	others := filter(v.voters(), not(v.accused))
+	enough := len(filter(others, compared)) >= min(len(others), cluster.Quorum(len(v.voters())))
+	return len(v.voters()) == 1 || enough && (compared(v.leader) || v.accused(v.leader))
+}
+
 func (v *view) rebuildCorrupt() *Decision {
 	alarms := v.alarms(cluster.Corrupt)
 	suspects := filter(v.members(), func(n *cluster.Node) bool { return n.Doomed == "" && v.corrupt(n) != "" })
-	if len(alarms) > 0 && (v.hashes() == nil || !v.hashes().Alarmed) {
+	if len(alarms) > 0 && !v.alarmChecked() {
 		return wait("etcd raised a CORRUPT alarm; comparing the members' data")
 	}
 	if dissenters, _ := v.dissenters(); len(dissenters) == 0 {

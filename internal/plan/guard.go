@@ -67,10 +67,18 @@ func (v *view) silentCoordinator() *Decision {
 	to := v.successor(v.leader)
 	patient := !v.leader.Agentless && v.since(v.sighting(v.leader).AgentSilence.Since) < coordinatorPatience
 	if heard || patient || to == nil {
-		return remark("the agent on %s, which coordinates, does not answer", v.leader.Name)
+		return v.heldUp("the agent on %s, which coordinates, does not answer", v.leader.Name)
 	}
 	d := v.act(Action{Kind: MoveLeader, Member: to.Member}, "move leadership from %s to %s: the agent on %[1]s does not answer", v.leader.Name, to.Name)
 	d.By = to.ID
+	return d
+}
+
+// heldUp says why nothing can be done. It is due only if there is work, so a rollout
+// never looks finished between two steps, and an idle agent's restart shows nothing.
+func (v *view) heldUp(format string, args ...any) *Decision {
+	d := remark(format, args...)
+	d.Due = v.rec.Step == nil && first(v, (*view).books, (*view).choose).Due
 	return d
 }
 
@@ -107,7 +115,7 @@ func (v *view) unsettledRecord() *Decision {
 	behind := filter(witnesses, func(n *cluster.Node) bool { return v.agent(n) == nil || v.agent(n).Record != position })
 	switch {
 	case len(witnesses)-len(silent) < need:
-		return remark("nothing can change until a majority of the voters' agents answer; start the agent on %s; "+
+		return v.heldUp("nothing can change until a majority of the voters' agents answer; start the agent on %s; "+
 			"if their state directories are lost, stop etcd there and run `quorate recover`", names(silent))
 	case len(witnesses)-len(behind) < need:
 		return wait("waiting for the record to reach %s", names(behind))

@@ -214,7 +214,13 @@ func (a *admission) release() error {
 		a.disrupts()
 	}
 	if down := filter(a.v.kept(), func(n *cluster.Node) bool { return a.v.agent(n) == nil || !a.v.expected(n) }); len(down) > 0 {
-		return errors.New("a release needs every member and its agent; bring back or remove " + names(down))
+		why := "a release needs every member and its agent; bring back or remove " + names(down)
+		if slices.ContainsFunc(down, func(n *cluster.Node) bool {
+			return a.v.unhealthy(n) || a.v.since(a.v.sighting(n).AgentSilence.Since) >= unhealthyAfter
+		}) {
+			return errors.New(why)
+		}
+		return NotNowError{why}
 	}
 	a.Releasing = a.by + " asked for it"
 	a.clearObstacles()
