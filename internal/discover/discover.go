@@ -45,8 +45,15 @@ func InitialCluster(ctx context.Context, t Target, patience time.Duration, say f
 	pool := etcd.NewPool(pki.ClientTLS(t.TLS))
 	defer pool.Close()
 
+	var objection gate.Verdict
 	for limit, said := time.Now().Add(patience), ""; ctx.Err() == nil; {
-		verdict := t.judge(ctx, pool)
+		verdict, answered := t.judge(ctx, pool)
+		// Silence does not overrule what a quorum has said.
+		if answered && verdict.Action == gate.Wait {
+			objection = verdict
+		} else if !answered && verdict.Action == gate.Start && objection.Action != "" {
+			verdict = objection
+		}
 		switch verdict.Action {
 		case gate.Start:
 			say("starting from the member's own data")
@@ -75,29 +82,30 @@ func InitialCluster(ctx context.Context, t Target, patience time.Duration, say f
 	return "", ctx.Err()
 }
 
-func (t Target) judge(ctx context.Context, pool *etcd.Pool) gate.Verdict {
+// judge also reports whether a quorum answered.
+func (t Target) judge(ctx context.Context, pool *etcd.Pool) (verdict gate.Verdict, answered bool) {
 	peers, err := t.peers(ctx, pool)
 	if err != nil {
-		return waitf("%v", err)
+		return waitf("%v", err), false
 	}
 	in := gate.Input{Orders: cluster.Orders{Name: t.Name, Address: t.Address}, Data: datadir.Inspect(t.DataDir)}
 	list, silence := ask(ctx, pool, peers, in.Data.Cluster)
 	in.List, in.Orders.Cluster, in.Orders.Member = list, in.Data.Cluster, in.Data.Member
 	if list == nil {
 		if in.Data.Kind == cluster.InaccessibleData {
-			return waitf("cannot look at the data directory: %s", in.Data.Problem)
+			return waitf("cannot look at the data directory: %s", in.Data.Problem), false
 		}
 		if !in.OwnLog() {
-			return waitf("%s holds no log to start from, and %v", t.DataDir, silence)
+			return waitf("%s holds no log to start from, and %v", t.DataDir, silence), false
 		}
-		return gate.Decide(in)
+		return gate.Decide(in), false
 	}
 
 	in.Orders.Cluster, in.Orders.Member = list.Cluster, t.memberIn(list, in.Data)
-	if verdict := gate.Decide(in); verdict.Action != gate.Idle {
-		return verdict
+	if verdict = gate.Decide(in); verdict.Action != gate.Idle {
+		return verdict, true
 	}
-	return waitf("cluster %s has no member with the peer URL %s; add one first", list.Cluster, t.Address.PeerURL())
+	return waitf("cluster %s has no member with the peer URL %s; add one first", list.Cluster, t.Address.PeerURL()), true
 }
 
 // memberIn returns the target's member, or zero. A name never picks a member,

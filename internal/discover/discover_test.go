@@ -1,6 +1,8 @@
 package discover_test
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"os"
@@ -9,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
@@ -47,6 +50,16 @@ func refusal(t *testing.T, s *solo.Site, phrase string, target *solo.Member, end
 	}
 }
 
+func waitSaid(t *testing.T, p *harness.Process, phrase string) {
+	t.Helper()
+	harness.Eventually(t, "the tool says "+phrase, func() error {
+		if !strings.Contains(p.Output(), phrase) {
+			return fmt.Errorf("it said %q", p.Output())
+		}
+		return nil
+	})
+}
+
 func add(t *testing.T, via, m *solo.Member) {
 	t.Helper()
 	harness.Eventually(t, m.Name+" is added", func() error { return via.AddLearner(t.Context(), m.Address.PeerURL()) })
@@ -71,6 +84,18 @@ func TestTheWrongMember(t *testing.T) {
 	s.Found([]*solo.Member{bootstrap, started}, learners, "--strict-reconfig-check=false")
 
 	refusal(t, s, "add one first", third, bootstrap, started)
+	waiting := ask(s, third, bootstrap, started)
+	waitSaid(t, waiting, "add one first")
+	started.Process.Signal(syscall.SIGSTOP)
+	harness.Consistently(t, 3*time.Second, "the refusal outlasts the quorum", func() error {
+		if !waiting.Running() {
+			return errors.New(waiting.Output())
+		}
+		return nil
+	})
+	waiting.Signal(syscall.SIGKILL)
+	waiting.Wait()
+	started.Process.Signal(syscall.SIGCONT)
 	wantArchives(t, third, 0, cluster.LogData)
 
 	add(t, bootstrap, third)
@@ -103,12 +128,7 @@ func TestTheLoneMembersRace(t *testing.T) {
 
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		p := ask(s, m, m)
-		harness.Eventually(t, "the tool waits for the previous etcd", func() error {
-			if !strings.Contains(p.Output(), "another etcd is using") {
-				return os.ErrNotExist
-			}
-			return nil
-		})
+		waitSaid(t, p, "another etcd is using")
 		m.Process.Signal(signal)
 		if initial := p.Wait().OK(); initial != "" {
 			t.Fatalf("a member with its own data was given %q", initial)
