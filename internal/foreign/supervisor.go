@@ -99,11 +99,12 @@ func (s Supervisor) Stop(ctx context.Context, etcd Process, listens string) erro
 			return err
 		}
 	}
+	args, _ := etcd.Args() // Without them, a successor shows once it listens.
 	if err := etcd.Stop(ctx); err != nil {
 		return err
 	}
 	for end := time.Now().Add(respawnWatch); s.Parent != nil && s.Parent.Alive() && time.Now().Before(end); {
-		if s.Parent.respawned(ctx, listens) {
+		if s.Parent.respawned(ctx, listens, args) {
 			name, _ := os.ReadFile(s.Parent.path("comm")) // The ID alone will do.
 			return fmt.Errorf("%s (process %d) started etcd again: have it let go of etcd, or start etcd by hand", strings.TrimSpace(string(name)), s.Parent.PID)
 		}
@@ -114,8 +115,13 @@ func (s Supervisor) Stop(ctx context.Context, etcd Process, listens string) erro
 	return nil
 }
 
-func (p Process) respawned(ctx context.Context, address string) bool {
-	return slices.ContainsFunc(Listening(ctx, address), func(child Process) bool {
+// respawned also goes by the command line, since etcd may take long to listen.
+func (p Process) respawned(ctx context.Context, address string, args []string) bool {
+	same := func(child Process) bool {
+		theirs, _ := child.Args() // It may have ended since.
+		return len(args) > 1 && slices.Equal(theirs, args)
+	}
+	return slices.ContainsFunc(children(p.PID), same) || slices.ContainsFunc(Listening(ctx, address), func(child Process) bool {
 		s, err := stat(child.PID)
 		return err == nil && s.PPID == p.PID
 	})
