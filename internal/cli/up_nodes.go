@@ -212,8 +212,7 @@ func (n *localNode) stopAgent(ctx context.Context) error {
 			}
 		})
 	}
-	gone := func() bool { return !store.Locked(n.dir.AgentLock()) }
-	if gone() {
+	if !store.Locked(n.dir.AgentLock()) {
 		return nil
 	}
 	pid, err := agentapi.PID(n.dir)
@@ -224,7 +223,7 @@ func (n *localNode) stopAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	terminate(ctx, process, gone)
+	terminate(ctx, process, func() bool { return runner.Ended(pid) })
 	return ctx.Err()
 }
 

@@ -144,7 +144,7 @@ func (p *Process) Stop(ctx context.Context) error {
 	err := await(ctx, keeperTimeout, func() bool {
 		if !store.Locked(p.dir.KeeperLock()) {
 			// A killed keeper's etcd dies a moment after it.
-			return orders.DataDir == "" || !datadir.InUse(orders.DataDir)
+			return (signalled == 0 || Ended(signalled)) && (orders.DataDir == "" || !datadir.InUse(orders.DataDir))
 		}
 		switch status, _ := keeper.ReadStatus(p.dir); {
 		case status == nil || status.PID <= 1:
@@ -163,6 +163,16 @@ func (p *Process) Stop(ctx context.Context) error {
 		return fmt.Errorf("the keeper did not stop: %w", err)
 	}
 	return nil
+}
+
+// Ended reports whether a process has exited. It lets go of its locks a moment earlier.
+func Ended(pid int) bool {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return true
+	}
+	stat, err := process.Stat()
+	return err != nil || stat.State == "Z" && stat.NumThreads <= 1
 }
 
 // await polls, for the moments in which a keeper starts or ends.
