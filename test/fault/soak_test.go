@@ -180,7 +180,7 @@ func (s *soak) strike(f fault, victim *machine, meanwhile func()) {
 		meanwhile()
 	}
 	time.Sleep(hold)
-	if hold >= excuse {
+	if hold >= excuse || meanwhile != nil {
 		s.writer.Progress() // The cluster must serve without its victim, whatever quorate has done meanwhile.
 	}
 	heal()

@@ -141,6 +141,9 @@ func (s *schedule) remedy(standing bool) string {
 	target := rec.Revision(rec.Target).Config
 	switch {
 	case standing && s.needsNewEpoch():
+		if !s.grave {
+			s.broke(4, "only a restore can help, though no data was lost and no node moved: %s", s.Next())
+		}
 		n := pick(s.World, s.nodes...)
 		if n.hasAgent() && fateOf(n.held.Good().Config, n) == "" {
 			return "restore " + n.name

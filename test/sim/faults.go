@@ -225,8 +225,7 @@ func (w *World) fill(live int64) {
 
 // evict is another tool that removes a node's member.
 func (w *World) evict(n *node) {
-	if r := w.raft(); n.data != nil && n.data.raft == r {
+	if r := w.raft(); n.data != nil && n.data.raft == r && w.removeMember(r.leader, n.data.member) == nil {
 		w.harm(w.nodes...)
-		_ = w.removeMember(r.leader, n.data.member) // etcd may refuse.
 	}
 }

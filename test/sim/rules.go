@@ -47,6 +47,9 @@ type dossier struct {
 	// harmed is the count of faults at the latest that struck it, and moved that
 	// at its latest change of address.
 	harmed, moved int
+	// felled is the count at the latest fault that found its member up, and mended
+	// that at the latest from which it has wholly recovered.
+	felled, mended int
 	// highest is the newest record that it has held, whatever its disk says now.
 	highest cluster.Position
 	// intent is the round in which it last took on work.
@@ -78,8 +81,20 @@ func (w *World) broke(rule int, format string, args ...any) {
 func (w *World) harm(nodes ...*node) {
 	w.harms++
 	for _, n := range nodes {
-		n.harmed = w.harms
+		if n.harmed = w.harms; n.etcd != nil && w.awake(n, n.etcd.raft) {
+			n.felled = w.harms
+		}
 	}
+}
+
+// scarred reports whether a fault may still show on the machine.
+func (n *node) scarred() bool { return n.harmed > n.mended }
+
+// whole reports whether a machine is as the record wants it, with nothing pending.
+func (w *World) whole(n *node) bool {
+	entry := w.settled.Node(n.id)
+	return entry != nil && entry.Member != 0 && w.settled.Step == nil && n.hasAgent() && n.agent.resume == nil &&
+		n.keeper != nil && !n.keeper.frozen && w.nodeFlaw(entry) == ""
 }
 
 func (w *World) hold(n *node, s *sealed) {
@@ -102,6 +117,9 @@ func (w *World) watch() {
 			well = well && (other.off || w.talk(n, other))
 		}
 		if well {
+			if n.scarred() && w.whole(n) {
+				n.mended = n.harmed
+			}
 			continue
 		}
 		// An observer that is itself held up may miss a short recovery.
@@ -192,7 +210,7 @@ func (w *World) keepsQuorum(r *raft, without *node, harms int) bool {
 		case m.Learner || n != nil && n == without:
 		case n != nil && w.awake(n, r) && n.etcd.ready && w.now >= n.etcd.busyUntil && (r.leader == nil || r.leader.etcd == nil || w.linked(n, r.leader) || w.partedSince(n, r.leader, harms)):
 			up++
-		case w.harmedSince(m, harms):
+		case w.felledSince(m, harms):
 			up++
 		}
 	}
@@ -209,9 +227,9 @@ func (w *World) partedSince(n, leader *node, harms int) bool {
 	return max(there, back) > harms || leader.moved > harms && !n.dialable()
 }
 
-func (w *World) harmedSince(m cluster.Member, harms int) bool {
+func (w *World) felledSince(m cluster.Member, harms int) bool {
 	return slices.ContainsFunc(w.nodes, func(n *node) bool {
-		return n.harmed > harms && (n.name == m.Name || n.peerURL == m.PeerURLs[0])
+		return n.felled > harms && (n.name == m.Name || n.peerURL == m.PeerURLs[0])
 	})
 }
 
@@ -222,7 +240,7 @@ func (w *World) judgeStop(n *node, what string) {
 	}
 	r := n.etcd.raft
 	if n.intent == nil || n.harmed > n.intent.harms {
-		if n.harmed == 0 {
+		if !n.scarred() {
 			w.broke(2, "the %s of %s was never recorded", what, n.name)
 		}
 		return
@@ -242,14 +260,14 @@ func (w *World) judgeStop(n *node, what string) {
 
 // judgeDismissal checks that a member is stopped for good only once it is out.
 func (w *World) judgeDismissal(n *node) {
-	if p := n.etcd; p != nil && n.fence == nil && p.raft == w.raft() && p.raft.votes(p.member) && p.disk == n.data && !p.spoilt && n.harmed == 0 {
+	if p := n.etcd; p != nil && n.fence == nil && p.raft == w.raft() && p.raft.votes(p.member) && p.disk == n.data && !p.spoilt && !n.scarred() {
 		w.broke(8, "%s stops member %s, which is still a voter", n.name, p.member)
 	}
 }
 
 func (w *World) judgeTrust(n *node) {
 	for _, other := range w.nodes {
-		if n.etcd != nil && w.serves(other) && other.etcd.raft == n.etcd.raft && other.etcd.raft.votes(n.etcd.member) && !other.accepts(n) && n.harmed == 0 && other.harmed == 0 {
+		if n.etcd != nil && w.serves(other) && other.etcd.raft == n.etcd.raft && other.etcd.raft.votes(n.etcd.member) && !other.accepts(n) && !n.scarred() && !other.scarred() {
 			w.broke(3, "%s does not trust the new certificates of %s", other.name, n.name)
 		}
 	}
@@ -289,7 +307,7 @@ func (w *World) judgeChange(r *round, a *plan.Action, before membership) {
 	switch {
 	case entry == nil || entry.Doomed == "" && (!promoting || step == nil || step.Kind != cluster.StepPromote || step.Member != a.Member):
 		w.broke(2, "etcd was told to %s member %s, and the record no longer intends that", a.Kind, a.Member)
-	case promoting && !w.harmedSince(*m, r.harms) && entry.Doomed == "" && (n == nil || !n.etcd.ready || !w.awake(n, before.raft)):
+	case promoting && !w.felledSince(*m, r.harms) && entry.Doomed == "" && (n == nil || !n.etcd.ready || !w.awake(n, before.raft)):
 		w.broke(5, "member %s was promoted while it was not alive", a.Member)
 	case (promoting || !m.Learner) && !w.keepsQuorum(before.raft, nil, r.harms):
 		w.broke(3, "to %s member %s left no quorum", a.Kind, a.Member)

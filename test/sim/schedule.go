@@ -47,6 +47,8 @@ type schedule struct {
 	// menu is the kinds of event that this run draws from. A few kinds at a time
 	// reach corners that all of them together rarely do.
 	menu []string
+	// grave is set once something has happened that can end in a restore.
+	grave bool
 }
 
 func pick[T any](w *World, choices ...T) T { return choices[w.rng.IntN(len(choices))] }
@@ -116,9 +118,11 @@ func (s *schedule) draw(event string) {
 		n = s.byID(step.Node)
 	}
 	verb, _, _ := strings.Cut(event, " ")
-	if slices.Contains([]string{"destroy", "wipe", "damage", "reinstall", "roll-back", "diverge", "evict"}, verb) && !s.canLose(n) {
+	loses := slices.Contains([]string{"destroy", "wipe", "damage", "reinstall", "roll-back", "diverge", "evict"}, verb)
+	if loses && !s.canLose(n) {
 		return
 	}
+	s.grave = s.grave || loses || slices.Contains([]string{"restore", "recover", "move"}, verb)
 	if event == "join" && len(s.nodes) >= 7 {
 		return
 	}
