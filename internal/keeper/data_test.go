@@ -2,6 +2,7 @@ package keeper_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -93,7 +94,14 @@ func TestAMembersLife(t *testing.T) {
 
 	// Another agent saw it get further than its disk says.
 	n.report.Store(&cluster.Report{Epoch: cluster.Epoch{Cluster: n.orders.Cluster}, Acknowledged: map[cluster.MemberID]uint64{n.orders.Member: 1000}})
-	n.meanwhile(func() {})
+	// The gate believes that only of a quorum, which may miss one survey.
+	harness.Eventually(t, "the gate has heard the voter", func() error {
+		n.meanwhile(func() {})
+		if s := n.wait("the gate has judged", func(s status) bool { return s.Lost || s.EtcdPID != 0 }); !s.Lost {
+			return errors.New("etcd was started")
+		}
+		return nil
+	})
 	n.wantLost("had reached 1000")
 	n.report.Store(nil)
 	pid := n.waitRunning().EtcdPID

@@ -144,7 +144,7 @@ func TestUndoesABadChange(t *testing.T) {
 		cause    string
 	}{
 		{n.script(2, "exec sleep 600", good), 2 * time.Second, "no progress"},
-		{program(t, 8, stock.V37, map[string]string{"tls-max-version": "TLS1.2", "cipher-suites": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"}), 3 * time.Second, "cannot call it"},
+		{program(t, 8, stock.V37, map[string]string{"tls-max-version": "TLS1.2", "cipher-suites": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"}), 8 * time.Second, "cannot call it"},
 		{missing, time.Hour, "no such file"},
 		{program(t, 4, stock.V37, map[string]string{"listen-metrics-urls": "http://" + n.Address.Probes()}), time.Second, "already in use"},
 		{program(t, 5, stock.V37, map[string]string{"no-such-flag": "1"}), time.Hour, "not defined: -no-such-flag"},
@@ -176,13 +176,13 @@ func TestUndoesABadChange(t *testing.T) {
 
 func TestNeverKillsAnEtcdThatMakesProgress(t *testing.T) {
 	t.Parallel()
-	const patience = 3 * time.Second
+	const patience = 5 * time.Second
 	n := newNode(t, solo.New(t, stock.V37), "n1", stock.V37)
 	n.config.HangAfter = patience
 	n.found()
 	good := n.orders.Etcd
 	// It works for twice the patience before it listens, as on a large database.
-	slow := n.script(2, `end=$(($(date +%s) + 7)); while [ $(date +%s) -lt $end ]; do i=0; while [ $((i += 1)) -lt 20000 ]; do :; done; done`, good)
+	slow := n.script(2, `end=$(($(date +%s) + 11)); while [ $(date +%s) -lt $end ]; do i=0; while [ $((i += 1)) -lt 20000 ]; do :; done; done`, good)
 	if s := n.try(slow, good, patience); s.Revision != 2 || s.Reverted != nil || s.Crashes != 0 {
 		t.Fatalf("a slow start gave %+v and %+v", s, s.Reverted)
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -112,7 +113,17 @@ func (n *node) run() {
 			n.t.Error(err)
 		}
 	}()
-	n.stop = func() { cancel(); <-done }
+	n.stop = sync.OnceFunc(func() {
+		cancel()
+		<-done
+		// A child that another test has just forked holds the descriptors until it execs.
+		harness.Eventually(n.t, "the keeper's locks and port are free", func() error {
+			if s, _ := keeper.ReadStatus(n.config.Dir); s != nil || store.Locked(n.config.Dir.KeeperLock()) {
+				return store.ErrLocked
+			}
+			return keeper.PortFree(n.Address.Probes())
+		})
+	})
 	n.t.Cleanup(n.stop)
 }
 

@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/keeper"
@@ -23,13 +26,16 @@ func TestASupersededKeeperLeavesItsSuccessorAlone(t *testing.T) {
 
 	// The directory changes hands while the keeper is about to start etcd.
 	dir, config := n.config.Dir, n.config
-	config.AskAgents = func(context.Context, []cluster.Address) []cluster.Report {
-		if os.Rename(string(dir), string(dir)+".lost") != nil {
-			return nil
-		}
-		if err := errors.Join(keeper.WriteOrders(dir, n.orders), os.WriteFile(dir.KeeperLock(), nil, 0o600)); err != nil {
+	successor := dir + ".new"
+	harness.Check(t, keeper.WriteOrders(successor, n.orders))
+	harness.Check(t, os.WriteFile(successor.KeeperLock(), nil, 0o600))
+	swap := sync.OnceFunc(func() {
+		if err := unix.Renameat2(unix.AT_FDCWD, string(dir), unix.AT_FDCWD, string(successor), unix.RENAME_EXCHANGE); err != nil {
 			t.Error(err)
 		}
+	})
+	config.AskAgents = func(context.Context, []cluster.Address) []cluster.Report {
+		swap()
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)

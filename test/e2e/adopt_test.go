@@ -1,4 +1,4 @@
-package e2e
+package e2e_test
 
 import (
 	"crypto/tls"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/foreign"
@@ -138,34 +139,42 @@ func TestAdoptedClusterHealsAndGrows(t *testing.T) {
 	w.Verify()
 }
 
-// killCoordinatorAt kills the leader's agent once a count of members has passed
-// from one owner to the other, and starts it again.
-func killCoordinatorAt(t *testing.T, c *legacy.Cluster, managed int) {
+// killCoordinatorDuring runs a command, kills the leader's agent once a member has
+// passed from one owner to the other, and starts it again.
+func killCoordinatorDuring(t *testing.T, c *legacy.Cluster, args ...string) {
 	t.Helper()
-	harness.Eventually(t, "one member has changed hands", func() error {
-		if kept := slices.DeleteFunc(c.Nodes(), func(n *harness.Node) bool { return n.PID(harness.Keeper) == 0 }); len(kept) != managed {
-			return fmt.Errorf("%v have a keeper", kept)
+	kept := func() int {
+		return len(slices.DeleteFunc(c.Nodes(), func(n *harness.Node) bool { return n.PID(harness.Keeper) == 0 }))
+	}
+	before, clients := kept(), map[*harness.Node]*clientv3.Client{}
+	for _, m := range c.Members {
+		clients[m.Node] = c.App(m)
+	}
+	command := c.Members[0].Go(args...)
+	var leader *harness.Node
+	harness.Eventually(t, "a member has changed hands", func() error {
+		if kept() == before {
+			return errors.New("none has")
+		}
+		if leader = leading(clients); leader == nil {
+			return errors.New("there is no leader")
 		}
 		return nil
 	})
-	leader := c.Leader()
 	leader.Kill(harness.Agent)
 	leader.Start()
+	command.Wait().OK()
 }
 
 func TestAdoptionAndReleaseOutliveTheCoordinator(t *testing.T) {
 	t.Parallel()
 	c := legacy.New(t, stock.V37, 3).Run()
-	w, n := c.Write(), c.Members[0]
-	adopt := n.Go("adopt", "--yes")
-	killCoordinatorAt(t, c, 1)
-	adopt.Wait().OK()
+	w := c.Write()
+	killCoordinatorDuring(t, c, "adopt", "--yes")
 	c.WaitVoters(c.Nodes()...)
 	checkKept(t, c, true)
 
-	release := n.Go("release", "--yes")
-	killCoordinatorAt(t, c, 2)
-	release.Wait().OK()
+	killCoordinatorDuring(t, c, "release", "--yes")
 	checkKept(t, c, false)
 	w.Verify()
 }

@@ -63,8 +63,11 @@ func TestScheduledBackupsAndDrills(t *testing.T) {
 		if len(all) != 2 || all[0].Location <= first.Last.Location {
 			return fmt.Errorf("the backups are %+v", all)
 		}
-		if all[1].Member != n.Name || all[1].Time.Sub(all[0].Time) < time.Second {
-			t.Fatalf("want one backup each time, from the follower %s; got %+v", n, all)
+		if all[1].Time.Sub(all[0].Time) < time.Second {
+			t.Fatalf("want one backup each time; got %+v", all)
+		}
+		if all[1].Member != n.Name {
+			return fmt.Errorf("the newest is not from the follower %s: %+v", n, all)
 		}
 		return nil
 	})

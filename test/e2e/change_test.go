@@ -30,10 +30,6 @@ func withCoordinatorKilled(t *testing.T, c *harness.Cluster, args ...string) har
 
 func killCoordinators(t *testing.T, c *harness.Cluster, begin func(), done func(harness.Status) bool) harness.Status {
 	t.Helper()
-	clients := map[*harness.Node]*clientv3.Client{}
-	for _, n := range c.Nodes() {
-		clients[n] = n.Client()
-	}
 	witness := c.Any()
 	record := func() []byte {
 		data, err := os.ReadFile(witness.Dir.Record())
@@ -42,6 +38,11 @@ func killCoordinators(t *testing.T, c *harness.Cluster, begin func(), done func(
 	}
 	seen, kills := record(), 0
 	begin()
+	// Only now, since it may have moved a node.
+	clients := map[*harness.Node]*clientv3.Client{}
+	for _, n := range c.Nodes() {
+		clients[n] = n.Client()
+	}
 	for began, quiet := time.Now(), time.Now(); time.Since(began) < 2*harness.Patience; time.Sleep(2 * time.Millisecond) {
 		if now := record(); !bytes.Equal(now, seen) {
 			if n := leading(clients); n != nil {

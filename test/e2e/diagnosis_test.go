@@ -199,16 +199,19 @@ func TestMetricsOpenOnlyToAMetricsCertificateWhichOpensNothingElse(t *testing.T)
 	}
 	expect := func(n *harness.Node, lines ...string) {
 		t.Helper()
-		text, err := get(scraper, "https://"+n.Address.Metrics()+"/metrics")
-		harness.Check(t, err)
-		parser := expfmt.NewTextParser(model.LegacyValidation)
-		_, err = parser.TextToMetricFamilies(strings.NewReader(text))
-		harness.Check(t, err)
-		for _, line := range lines {
-			if !strings.Contains(text, "\n"+line+"\n") {
-				t.Errorf("%s's metrics lack %s", n, line)
+		harness.Eventually(t, n.Name+"'s metrics show the restarted member", func() error {
+			text, err := get(scraper, "https://"+n.Address.Metrics()+"/metrics")
+			harness.Check(t, err)
+			parser := expfmt.NewTextParser(model.LegacyValidation)
+			_, err = parser.TextToMetricFamilies(strings.NewReader(text))
+			harness.Check(t, err)
+			for _, line := range lines {
+				if !strings.Contains(text, "\n"+line+"\n") {
+					return errors.New("they lack " + line)
+				}
 			}
-		}
+			return nil
+		})
 	}
 	voter.Must("restart")
 	expect(voter, "etcd_server_has_leader 1", `quorate_condition{condition="Available"} 1`, `quorate_alarm{alarm="NOSPACE"} 0`,

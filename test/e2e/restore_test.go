@@ -65,17 +65,18 @@ func TestRestoreBeneathWatchers(t *testing.T) {
 	c.Copy(location, c.Path("cut"))
 	harness.Check(t, os.Truncate(c.Path("cut", "snapshot.db.zst"), 100))
 	nodes[0].Run("restore", c.Path("cut"), "--yes").Fails(1, "truncated")
-	if nodes[0].PID(harness.Etcd) != pid || !c.Status().Settled() {
+	if sameMembers(t, before, c.WaitVoters(nodes...)); nodes[0].PID(harness.Etcd) != pid {
 		t.Fatal("a restore that was refused disturbed the cluster")
 	}
 
 	// The agents' spec wins over the snapshot's, and a pause holds nothing up.
 	nodes[0].Must("apply", "-f", c.Spec("paused: true"))
 	nodes[2].Must("restore", location, "--yes")
-	after := nodes[0].Status()
-	if !after.HasVoters(nodes...) || after.Epoch != 2 || after.ClusterID == before.ClusterID || !strings.Contains(after.Next, "paused") {
+	if after := nodes[2].Status(); len(after.Names(v1alpha1.Voter)) != len(nodes) || after.Epoch != 2 || after.ClusterID == before.ClusterID {
 		t.Fatalf("after the restore:\n%s", after)
 	}
+	c.WaitVoters(nodes...)
+	waitNext(nodes[0], "paused")
 	holdsKey(t, "backed up", nodes...)
 	if revision := setKey(t, nodes[0], "other", ""); revision <= served {
 		t.Errorf("the revision went back from %d to %d", served, revision)

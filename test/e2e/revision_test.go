@@ -51,8 +51,7 @@ func TestRevisionRollsOutLeaderLast(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 3, txnOps(200))
 	before, w := c.Status(), c.Write()
-	n, leader := c.Follower(), c.Leader()
-	change := c.Spec(txnOps(300))
+	n, change := c.Follower(), c.Spec(txnOps(300))
 
 	untouched := noRestart(t, c.Nodes()...)
 	mentions(t, n.Must("apply", "-f", change, "--dry-run"), "max-txn-ops", "200", "300", "restart n1", "restart n2", "restart n3", "move leadership")
@@ -61,7 +60,7 @@ func TestRevisionRollsOutLeaderLast(t *testing.T) {
 	wantHistory(t, n, "current")
 	untouched()
 
-	events, term := eventsSince(n), raftTerm(t, c)
+	events, term, leader := eventsSince(n), raftTerm(t, c), c.Leader()
 	n.Must("apply", "-f", change)
 	if !runsWith(t, leader, "--max-txn-ops=300") {
 		t.Error("apply returned before the last member had restarted")

@@ -55,11 +55,12 @@ func TestNodeThatLostItsStateJoinsAgain(t *testing.T) {
 	labelData(t, n)
 
 	// Its keeper and etcd run on, and hold the ports.
+	old := n.PID(harness.Keeper)
 	n.Kill(harness.Agent)
 	loseState(t, n)
 	n.Start()
 	c.Join(n)
-	n.WaitStatus("the new keeper runs etcd", func(harness.Status) bool { return n.PID(harness.Etcd) != 0 })
+	n.WaitStatus("the new keeper runs etcd", func(harness.Status) bool { return n.Keeper().PID != old && n.PID(harness.Etcd) != 0 })
 	sameMembers(t, before, c.WaitVoters(c.Nodes()...))
 	if !isLabelled(n.DataDir) {
 		t.Error("its data was moved")

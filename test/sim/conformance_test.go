@@ -62,6 +62,7 @@ func TestTheModelAnswersAsEtcdDoes(t *testing.T) {
 
 			c.returnUnsettled(n1, n3)
 			c.settle(n1)
+			c.reinstate(n1)
 			c.freeze(n3)
 			c.made("a live voter's removal, with another frozen", nil, remove(n1, n2))
 			c.pass(2 * electionTimeout)
@@ -146,6 +147,22 @@ func (c *twins) kill(m *twin) {
 	c.pass(time.Millisecond)
 	m.real.Kill()
 	c.stopEtcd(m.model)
+}
+
+// reinstate undoes an election, which the model has not had.
+func (c *twins) reinstate(leader *twin) {
+	harness.Eventually(c.t, leader.real.Name+" leads", func() error {
+		now := leader.real.Await().Leader
+		if now == leader.realID {
+			return nil
+		}
+		for _, m := range c.all {
+			if m.realID == now {
+				_ = m.real.MoveLeader(c.t.Context(), leader.realID) // The next look tells.
+			}
+		}
+		return fmt.Errorf("%s does", now)
+	})
 }
 
 func (c *twins) freeze(m *twin) {
