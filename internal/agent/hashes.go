@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -46,10 +47,10 @@ func (t *tenure) hashLoop() {
 		if time.Since(checked) < interval {
 			continue
 		}
-		check, conclusive := t.compare(t.look())
+		check, conclusive := t.compareAll()
 		if differs(check) {
 			slog.Warn("the members' data differs; checking again", "revision", check.Revision)
-			check, conclusive = t.compare(t.look())
+			check, conclusive = t.compareAll()
 		}
 		check.Alarmed, checked, doubt = alarmed, time.Now(), !conclusive || differs(check)
 		if conclusive || alarmed || last != nil && last.Alarmed {
@@ -62,20 +63,31 @@ func differs(check *cluster.HashCheck) bool {
 	return len(slices.Compact(slices.Sorted(maps.Values(check.Hashes)))) > 1
 }
 
-// compare hashes the voters that answer at a revision that all of them have. It
-// gives no hashes if a compaction came in between.
-func (t *tenure) compare(r *round) (check *cluster.HashCheck, conclusive bool) {
-	check = &cluster.HashCheck{At: r.obs.At, Hashes: map[cluster.MemberID]uint32{}}
-	var voters []cluster.Node
-	for _, n := range r.rec.Nodes {
-		if s := r.obs.Nodes[n.ID]; n.Votes() && s.Serving {
-			if voters = append(voters, n); len(voters) == 1 || s.Etcd.StoreRevision < check.Revision {
-				check.Revision = s.Etcd.StoreRevision
-			}
-		}
-	}
+// compareAll compares the voters that serve. One that a CORRUPT alarm names is left
+// out if it spoils that, as it does by being at another revision or compaction.
+func (t *tenure) compareAll() (check *cluster.HashCheck, conclusive bool) {
+	r := t.look()
+	voters := slices.DeleteFunc(slices.Clone(r.rec.Nodes), func(n cluster.Node) bool { return !n.Votes() || !r.obs.Nodes[n.ID].Serving })
 	if len(voters) < 2 {
-		return check, true
+		return &cluster.HashCheck{At: r.obs.At, Hashes: map[cluster.MemberID]uint32{}}, true
+	}
+	check, conclusive = t.compare(r, voters)
+	others := slices.DeleteFunc(slices.Clone(voters), func(n cluster.Node) bool {
+		return r.leader != nil && slices.Contains(r.obs.Nodes[r.leader.ID].Etcd.Alarms, cluster.Alarm{Kind: cluster.Corrupt, Member: n.Member})
+	})
+	lacking := func(n cluster.Node) bool { _, ok := check.Hashes[n.Member]; return !ok }
+	if len(others) < len(voters) && slices.ContainsFunc(others, lacking) {
+		return t.compare(r, others)
+	}
+	return check, conclusive
+}
+
+// compare hashes voters at a revision that all of them have. It gives no hashes if
+// a compaction came in between.
+func (t *tenure) compare(r *round, voters []cluster.Node) (check *cluster.HashCheck, conclusive bool) {
+	check = &cluster.HashCheck{At: r.obs.At, Hashes: map[cluster.MemberID]uint32{}, Revision: math.MaxInt64}
+	for _, n := range voters {
+		check.Revision = min(check.Revision, r.obs.Nodes[n.ID].Etcd.StoreRevision)
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, hashTimeout)
 	defer cancel()

@@ -98,7 +98,7 @@ func TestAnAlarmIsBelievedOnlyOnceTheLeaderWasCompared(t *testing.T) {
 	}
 	for _, hashes := range []map[cluster.MemberID]uint32{{}, {1: 7}, {2: 7, 3: 7}} {
 		c.obs.Nodes["n1"].Agent.Hashes = &cluster.HashCheck{Alarmed: true, Hashes: hashes}
-		c.next("comparing the members' data")
+		c.next("could not be compared")
 	}
 	c.obs.Nodes["n1"].Agent.Hashes.Hashes = map[cluster.MemberID]uint32{1: 7, 3: 7}
 	c.next("etcd raised a CORRUPT alarm for it")

@@ -37,7 +37,7 @@ func (v *view) compareHashes() (dissenters []*cluster.Node, majority bool) {
 	if check == nil {
 		return nil, true
 	}
-	compared := filter(v.voters(), func(n *cluster.Node) bool { _, ok := check.Hashes[n.Member]; return ok })
+	compared := filter(v.voters(), v.compared)
 	for _, n := range compared {
 		others := filter(compared, func(m *cluster.Node) bool { return check.Hashes[m.Member] != check.Hashes[n.Member] })
 		if len(others) == 0 || len(compared)-len(others) >= cluster.Quorum(len(v.voters())) {
@@ -86,17 +86,29 @@ func (v *view) alarmChecked() bool {
 	if check == nil || !check.Alarmed {
 		return false
 	}
-	compared := func(n *cluster.Node) bool { _, ok := check.Hashes[n.Member]; return ok }
-	others := filter(v.voters(), not(v.accused))
-	enough := len(filter(others, compared)) >= min(len(others), cluster.Quorum(len(v.voters())))
-	return len(v.voters()) == 1 || enough && (compared(v.leader) || v.accused(v.leader))
+	enough := len(v.uncompared()) == 0 || len(filter(v.voters(), v.compared)) >= cluster.Quorum(len(v.voters()))
+	return len(v.voters()) == 1 || enough && !slices.Contains(v.uncompared(), v.leader)
+}
+
+func (v *view) compared(n *cluster.Node) bool {
+	_, ok := v.hashes().Hashes[n.Member]
+	return ok
+}
+
+// uncompared returns the voters that no alarm names, and whose hash is missing.
+func (v *view) uncompared() []*cluster.Node {
+	return filter(v.voters(), func(n *cluster.Node) bool { return !v.accused(n) && !v.compared(n) })
 }
 
 func (v *view) rebuildCorrupt() *Decision {
 	alarms := v.alarms(cluster.Corrupt)
 	suspects := filter(v.members(), func(n *cluster.Node) bool { return n.Doomed == "" && v.corrupt(n) != "" })
-	if len(alarms) > 0 && !v.alarmChecked() {
+	switch {
+	case len(alarms) == 0 || v.alarmChecked():
+	case v.hashes() == nil || !v.hashes().Alarmed:
 		return wait("etcd raised a CORRUPT alarm; comparing the members' data")
+	default:
+		return wait("etcd raised a CORRUPT alarm, and the data on %s could not be compared; if that lasts, take it out with `quorate remove`", names(v.uncompared()))
 	}
 	if dissenters, _ := v.dissenters(); len(dissenters) == 0 {
 		for _, alarm := range alarms {
@@ -127,7 +139,6 @@ func (v *view) rebuildCorrupt() *Decision {
 // majority, while another does not.
 func (v *view) misplaced(alarm cluster.Alarm) bool {
 	dissenters, _ := v.dissenters()
-	_, compared := v.hashes().Hashes[alarm.Member]
 	n := v.rec.NodeOf(alarm.Member)
-	return len(dissenters) > 0 && compared && n != nil && !slices.Contains(dissenters, n)
+	return len(dissenters) > 0 && n != nil && v.compared(n) && !slices.Contains(dissenters, n)
 }

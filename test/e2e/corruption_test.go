@@ -7,6 +7,7 @@ import (
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
@@ -83,22 +84,48 @@ func TestMemberThatSilentlyDiffersIsRebuilt(t *testing.T) {
 	w.Verify()
 }
 
+// blame raises a CORRUPT alarm for a node's member.
+func blame(t *testing.T, c *harness.Cluster, n *harness.Node) {
+	t.Helper()
+	var id cluster.MemberID
+	harness.Check(t, id.UnmarshalText([]byte(c.Status().Member(n.Name).ID)))
+	_, err := etcdserverpb.NewMaintenanceClient(c.Leader().Client().ActiveConnection()).Alarm(c.Context(), &etcdserverpb.AlarmRequest{
+		Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_CORRUPT, MemberID: uint64(id),
+	})
+	harness.Check(t, err)
+}
+
+// Its hash cannot be compared with the others', which must not hold up the cure.
+func TestAlarmForAMemberThatMissedACompaction(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, "")
+	before, n := c.Status(), c.Follower()
+	_, err := c.Client().Compact(c.Context(), setKey(t, n, "key", "value"), clientv3.WithCompactPhysical())
+	harness.Check(t, err)
+	plantSoundValue(t, c)
+
+	n.PowerOff()
+	db, err := bbolt.Open(datadir.Database(n.DataDir), 0o600, nil)
+	harness.Check(t, err)
+	harness.Check(t, errors.Join(db.Update(func(tx *bbolt.Tx) error {
+		meta := tx.Bucket([]byte("meta"))
+		return errors.Join(meta.Delete([]byte("scheduledCompactRev")), meta.Delete([]byte("finishedCompactRev")))
+	}), db.Close()))
+	n.Start()
+	c.WaitVoters(c.Nodes()...)
+	blame(t, c, n)
+	waitNewMember(c, n, before)
+	wantSoundValue(t, c, n)
+}
+
 func TestCorruptAlarm(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 3, "")
 	before, w := c.Status(), c.Write()
 	plantSoundValue(t, c)
-	blame := func(n *harness.Node) {
-		var id cluster.MemberID
-		harness.Check(t, id.UnmarshalText([]byte(c.Status().Member(n.Name).ID)))
-		_, err := etcdserverpb.NewMaintenanceClient(c.Leader().Client().ActiveConnection()).Alarm(c.Context(), &etcdserverpb.AlarmRequest{
-			Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_CORRUPT, MemberID: uint64(id),
-		})
-		harness.Check(t, err)
-	}
 
 	n := c.Follower()
-	killCoordinators(t, c, func() { blame(n) }, rebuiltSince(n, before))
+	killCoordinators(t, c, func() { blame(t, c, n) }, rebuiltSince(n, before))
 	before = waitRebuilt(t, c, n, before)
 	w.Progress()
 
@@ -116,7 +143,7 @@ func TestCorruptAlarm(t *testing.T) {
 		harness.Check(t, err)
 	}
 	others := noRestart(t, harness.Without(c.Nodes(), n)...)
-	blame(harness.Without(c.Nodes(), n)[0])
+	blame(t, c, harness.Without(c.Nodes(), n)[0])
 	waitNewMember(c, n, before)
 	others()
 	for _, n := range c.Nodes() {
