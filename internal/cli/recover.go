@@ -23,7 +23,8 @@ func (a *app) recoverCommand() *cobra.Command {
 		Short: "Bring back a cluster that has lost its quorum",
 		Long: `Begin a new epoch from the newest log among the nodes that answer, and bring
 those nodes back. It shows what may be lost and asks first, and it refuses while
-a quorum serves. The old data is archived.
+a quorum serves. If a majority may be merely slow, it waits until the quorum has
+been gone for 15 s. The old data is archived.
 
 When every node's address has changed at once, start the agents on their new
 addresses and name the others with --address. Nothing is lost.`,
@@ -43,6 +44,7 @@ addresses and name the others with --address. Nothing is lost.`,
 		if r.abort {
 			return a.abort(cmd.Context(), n, r)
 		}
+		a.err.sayf("making sure that no quorum serves, and reading each node's log")
 		outlook, err := r.foresee(cmd.Context(), n)
 		if err != nil {
 			return err

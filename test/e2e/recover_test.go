@@ -37,7 +37,9 @@ func TestRecoverWaitsOutAStall(t *testing.T) {
 	n := harness.Start(t, 1, "").Node("n1")
 	n.Freeze(harness.Etcd)
 	recovery := n.Go("recover", "--yes")
-	n.WaitStatus("the stall has lasted", func(s harness.Status) bool { return s.Member(n.Name).Health == v1alpha1.Unhealthy })
+	n.WaitStatus("the recovery has met the stall", func(s harness.Status) bool {
+		return strings.Contains(recovery.Output(), "making sure") && s.Member(n.Name).Health == v1alpha1.Unhealthy
+	})
 	n.Thaw()
 	recovery.Wait().Fails(1, "a quorum serves")
 }
