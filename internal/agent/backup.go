@@ -87,6 +87,7 @@ func (t *tenure) logDrill(ctx context.Context, drill agentapi.Drill) (none, erro
 func (t *tenure) refreshBackups(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*heartbeat)
 	defer cancel()
+	t.backups.Refresh(ctx)
 	// A coordinator that misses this looks again before its next backup.
 	rec := t.replica.Get().Record
 	if n := rec.Node(t.report().Hears); n == nil {
@@ -94,5 +95,4 @@ func (t *tenure) refreshBackups(ctx context.Context) {
 	} else if n.ID != t.identity.ID {
 		_, _ = agentapi.RefreshBackups.Do(ctx, t.agents.At(t.observer.AgentAddress(*n)), none{})
 	}
-	t.backups.Refresh(ctx)
 }

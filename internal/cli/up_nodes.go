@@ -223,7 +223,7 @@ func (n *localNode) stopAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	terminate(ctx, process, func() bool { return runner.Ended(pid) })
+	terminate(ctx, process, func() bool { return !store.Locked(n.dir.AgentLock()) && runner.Ended(pid) })
 	return ctx.Err()
 }
 

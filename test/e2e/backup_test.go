@@ -66,8 +66,9 @@ func TestScheduledBackupsAndDrills(t *testing.T) {
 		if all[1].Time.Sub(all[0].Time) < time.Second {
 			t.Fatalf("want one backup each time; got %+v", all)
 		}
-		if all[1].Member != n.Name {
-			return fmt.Errorf("the newest is not from the follower %s: %+v", n, all)
+		// After a missed probe, one may rightly come from the leader.
+		if all[0].Member != n.Name || all[1].Member != n.Name {
+			return fmt.Errorf("not both are from the follower %s: %+v", n, all)
 		}
 		return nil
 	})
