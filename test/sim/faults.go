@@ -149,7 +149,7 @@ func (w *World) rollBack(n *node, old image, whole bool) {
 		n.state = old.state
 		// Under an alarm only the agents hold the record, and this one has forgotten it.
 		if len(w.raft().alarms) > 0 {
-			w.acted = nil
+			w.acted, w.forgot = nil, w.harms
 		}
 	}
 	w.revive(n)

@@ -37,6 +37,8 @@ type judge struct {
 	broken *RuleError
 	// harms counts the faults. No agent can allow for one that came after it looked.
 	harms int
+	// forgot is that count when a node last forgot records that only the agents held.
+	forgot int
 	// settled is the newest record that a majority has held, and acted the newest
 	// that anything was done about.
 	settled, acted *sealed
@@ -304,10 +306,11 @@ func (w *World) judgeChange(r *round, a *plan.Action, before membership) {
 	m := (&cluster.MemberList{Members: before.members}).ByID(a.Member)
 	entry, step, n := w.settled.NodeOf(a.Member), w.settled.Step, w.runner(before.raft, a.Member)
 	promoting := a.Kind == plan.PromoteLearner
+	intended := entry != nil && (entry.Doomed != "" || promoting && step != nil && step.Kind == cluster.StepPromote && step.Member == a.Member)
 	switch {
-	case entry == nil || entry.Doomed == "" && (!promoting || step == nil || step.Kind != cluster.StepPromote || step.Member != a.Member):
+	case !intended && w.forgot <= r.harms:
 		w.broke(2, "etcd was told to %s member %s, and the record no longer intends that", a.Kind, a.Member)
-	case promoting && !w.felledSince(*m, r.harms) && entry.Doomed == "" && (n == nil || !n.etcd.ready || !w.awake(n, before.raft)):
+	case promoting && !w.felledSince(*m, r.harms) && (entry == nil || entry.Doomed == "") && (n == nil || !n.etcd.ready || !w.awake(n, before.raft)):
 		w.broke(5, "member %s was promoted while it was not alive", a.Member)
 	case (promoting || !m.Learner) && !w.keepsQuorum(before.raft, nil, r.harms):
 		w.broke(3, "to %s member %s left no quorum", a.Kind, a.Member)
