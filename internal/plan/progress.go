@@ -73,8 +73,8 @@ func (v *view) settled(voters int, next *Decision) *Progress {
 	if !v.quorum() || v.rec.Step != nil || next.Due {
 		return nil
 	}
-	if reason, message := v.problem(next); reason != "" {
-		return &Progress{Message: message}
+	if p := v.worstProblem(next); p != nil {
+		return &Progress{Message: p.message}
 	}
 	if out := filter(v.members(), not(v.following)); len(out) > 0 {
 		return &Progress{Message: "waiting for " + names(out) + " to serve"}

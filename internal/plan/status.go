@@ -20,9 +20,10 @@ const NothingToDo = "nothing to do"
 func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 	v := newView(rec, obs)
 	next := v.next()
+	worst := v.worstProblem(next)
 	status := v1alpha1.Status{
 		ClusterID: rec.Epoch.Cluster.String(), Epoch: rec.Epoch.Number, Revision: rec.Target,
-		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next), Next: next.Says,
+		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, worst), Next: advised(next, worst),
 		FailedRevision: rec.Revisions[len(rec.Revisions)-1].Failed,
 	}
 	for _, n := range v.all {
@@ -42,6 +43,9 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 
 func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
 	health, why := v.health(n)
+	if cause := v.causeOn(n); cause != nil {
+		why = cause.message
+	}
 	m := v1alpha1.MemberStatus{
 		Name: n.Name, Role: v1alpha1.Spare, Health: health, Message: cmp.Or(why, v.ailment(n)), Bootstrap: n.Bootstrap,
 		ClientURL: n.Address.ClientURL(), PeerURL: n.Address.PeerURL(),
@@ -97,8 +101,8 @@ func (v *view) condition(kind string, status metav1.ConditionStatus, reason, mes
 	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(v.now)}
 }
 
-func (v *view) conditions(next *Decision) []metav1.Condition {
-	return []metav1.Condition{v.available(), v.progressing(next), v.degraded(next), v.upgradeable()}
+func (v *view) conditions(next *Decision, worst *problem) []metav1.Condition {
+	return []metav1.Condition{v.available(), v.progressing(next), v.degraded(worst), v.upgradeable()}
 }
 
 func (v *view) available() metav1.Condition {
@@ -132,46 +136,11 @@ func (v *view) progressing(next *Decision) metav1.Condition {
 	return v.condition(v1alpha1.Progressing, metav1.ConditionFalse, "Idle", "no step is under way or due")
 }
 
-func (v *view) degraded(next *Decision) metav1.Condition {
-	reason, message := v.problem(next)
-	if reason == "" {
+func (v *view) degraded(p *problem) metav1.Condition {
+	if p == nil {
 		return v.condition(v1alpha1.Degraded, metav1.ConditionFalse, "AsExpected", "nothing is wrong")
 	}
-	return v.condition(v1alpha1.Degraded, metav1.ConditionTrue, reason, message)
-}
-
-// problem returns the worst thing that is wrong. A node that is held for
-// maintenance is expected to be down, and so may a spare be that is not needed.
-func (v *view) problem(next *Decision) (reason, message string) {
-	members := filter(v.members(), not(v.held))
-	if sick := filter(members, v.unhealthy); len(sick) == 1 {
-		_, why := v.health(sick[0])
-		return "MemberUnhealthy", sick[0].Name + " is unhealthy: " + why
-	} else if len(sick) > 1 {
-		_, why := v.health(sick[0])
-		return "MemberUnhealthy", fmt.Sprintf("%s are unhealthy; on %s, %s", names(sick), sick[0].Name, why)
-	}
-	if next.Stuck {
-		return "NeedsAttention", next.Says
-	}
-	for _, alarm := range slices.Concat(v.alarms(cluster.Corrupt), v.alarms(cluster.NoSpace)) {
-		return "AlarmRaised", fmt.Sprintf("etcd has raised a %s alarm, and takes no writes", alarm.Kind)
-	}
-	for _, n := range members {
-		if silent := v.since(v.sighting(n).EtcdSilence.Since); silent > RestartPatience && !n.Learner && !v.busy(n) {
-			return "MemberSlow", fmt.Sprintf("%s has not served for over %s", n.Name, RestartPatience)
-		}
-		if ailment := v.ailment(n); ailment != "" {
-			return "NodeNeedsAttention", n.Name + ": " + ailment
-		}
-	}
-	if v.rec.Spec.Voters != nil && v.short() > 0 && len(v.spares()) > 0 && !next.Due && !v.rec.Spec.Paused {
-		return "TooFewVoters", fmt.Sprintf("the cluster has %d of %d voters, and %s cannot join", len(v.seated()), v.wanted(), names(v.spares()))
-	}
-	if why := v.nearQuota(); why != "" {
-		return "QuotaNearlyFull", why
-	}
-	return v.backupProblem()
+	return v.condition(v1alpha1.Degraded, metav1.ConditionTrue, p.reason, p.message)
 }
 
 func (v *view) upgradeable() metav1.Condition {
