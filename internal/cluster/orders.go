@@ -101,6 +101,9 @@ const (
 	KeeperRunning KeeperState = "running"
 )
 
+// ExitWindow is how long an exit of etcd counts as recent.
+const ExitWindow = 10 * time.Minute
+
 // KeeperStatus is what a keeper says of itself. It changes only when something
 // happens.
 type KeeperStatus struct {
@@ -127,6 +130,11 @@ type KeeperStatus struct {
 	// etcd's own reason for the latest.
 	Crashes int    `json:"crashes,omitempty"`
 	Cause   string `json:"cause,omitempty"`
+	// RecentExits counts the times that the member's etcd ended unasked on
+	// Revision within ExitWindow. Serving steadily does not reset it. LastExit is
+	// the reason for the latest of them.
+	RecentExits int    `json:"recentExits,omitempty"`
+	LastExit    string `json:"lastExit,omitempty"`
 	// Reverted is set when the keeper went back to the fallback.
 	Reverted *Reversion `json:"reverted,omitempty"`
 }

@@ -52,6 +52,7 @@ type keeper struct {
 	// that the gate has just passed. Nobody is asked about it.
 	vouched *cluster.Data
 	history history
+	exits   exits
 	// waits counts the attempts to start since anything last changed.
 	waits int
 }

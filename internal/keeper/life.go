@@ -163,6 +163,9 @@ func (k *keeper) died(c change, death etcdlog.Death, damning bool) {
 	if death.Cause != h.cause && h.crashes < gate.MaxFailures && death.Blame != etcdlog.Removal {
 		k.record("EtcdExited", true, "etcd exited: "+death.Cause)
 	}
+	if death.Blame != etcdlog.Removal {
+		k.exits.add(k.status.Member, c.Revision, death.Cause, time.Now())
+	}
 	k.enter(cluster.KeeperWaiting, "etcd exited: "+death.Cause)
 	if damning && k.memory.onTrial(k.orders, c) {
 		k.revert(c, death.Cause)
