@@ -59,12 +59,12 @@ func (h *history) etcdAddress(n cluster.Node) cluster.Address {
 }
 
 // sighted adds to a member's sighting what only the past can tell.
-func (h *history) sighted(s *cluster.Sighting, obs *cluster.Observation) {
+func (h *history) sighted(s *cluster.Sighting, obs *cluster.Observation, timeout time.Duration) {
 	if s.Etcd == nil {
 		s.EtcdSilence, s.AdriftSince = h.etcd.silenceAt(obs.At), h.adriftSince
 		return
 	}
-	h.marks.note(obs.At, s.Etcd.Committed)
+	h.marks.note(obs.At, s.Etcd.Committed, timeout/2)
 	switch inTouch := s.Serving || s.Etcd.Learner && s.Etcd.Leader != 0; {
 	case inTouch || obs.List == nil:
 		h.adriftSince = time.Time{}
@@ -83,7 +83,7 @@ type trail struct {
 }
 
 // note takes a probe's result, and reports whether it ended a silence.
-func (t *trail) note(began time.Time, err error) (revived bool) {
+func (t *trail) note(began time.Time, timeout time.Duration, err error) (revived bool) {
 	if began.Before(t.latest) {
 		return false
 	}
@@ -94,7 +94,7 @@ func (t *trail) note(began time.Time, err error) (revived bool) {
 	}
 	if t.silence.Since.IsZero() {
 		// Not from when the probe began: the observer itself may have been frozen.
-		t.silence.Since = time.Now().Add(-min(time.Since(began), probeTimeout))
+		t.silence.Since = time.Now().Add(-min(time.Since(began), timeout))
 	}
 	t.silence.Cause, t.silence.Local = etcd.Cause(err), etcd.Local(err)
 	t.silence.Refused = strings.Contains(t.silence.Cause, "connection refused") || errors.Is(err, errStranger)
@@ -117,8 +117,8 @@ type marks struct {
 	seenAt        time.Time
 }
 
-func (m *marks) note(now time.Time, index uint64) {
-	if now.Sub(m.seenAt) >= probeTimeout/2 {
+func (m *marks) note(now time.Time, index uint64, goodWhile time.Duration) {
+	if now.Sub(m.seenAt) >= goodWhile {
 		m.durable, m.seen, m.seenAt = min(m.seen, index), index, now
 	}
 }

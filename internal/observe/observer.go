@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	// probeTimeout bounds each call of a probe, under the default timers.
 	probeTimeout = time.Second
 	// glance is how long a round waits for whatever failed its last probe, so that
 	// a hung member delays one round and no more.
@@ -52,6 +53,7 @@ func New(ctx context.Context, config Config) *Observer {
 // round collects the answers to its own probes, and to no earlier one.
 type round struct {
 	began     time.Time
+	timeout   time.Duration
 	rec       *cluster.Record
 	caller    agentapi.Caller
 	sightings map[cluster.NodeID]cluster.Sighting
@@ -60,12 +62,13 @@ type round struct {
 	awaited, all sync.WaitGroup
 }
 
-// Observe probes the nodes of a record. It takes about a second at most.
+// Observe probes the nodes of a record. Whatever hangs delays it by an election
+// timeout, or a second if that is longer.
 func (o *Observer) Observe(rec *cluster.Record) *cluster.Observation {
 	self := o.Self()
 	r := &round{
-		began: time.Now(), rec: rec, caller: agentapi.Caller{Node: self.Node, Address: self.Address},
-		sightings: map[cluster.NodeID]cluster.Sighting{},
+		began: time.Now(), timeout: rec.Stretch(probeTimeout), rec: rec,
+		caller: agentapi.Caller{Node: self.Node, Address: self.Address}, sightings: map[cluster.NodeID]cluster.Sighting{},
 	}
 	o.launch(r, self)
 	r.awaited.Wait()
@@ -82,7 +85,7 @@ func (o *Observer) launch(r *round, self cluster.Report) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// The wall clock, unlike the monotonic one, runs on while a machine is suspended.
-	stale := r.began.Round(0).Sub(o.lastRound.Round(0)) > forgetAfter
+	stale := r.began.Round(0).Sub(o.lastRound.Round(0)) > r.rec.Stretch(forgetAfter)
 	o.lastRound = r.began
 	maps.DeleteFunc(o.nodes, func(id cluster.NodeID, _ *history) bool { return r.rec.Node(id) == nil })
 	var addresses []cluster.Address
@@ -130,12 +133,12 @@ func (o *Observer) probe(r *round, t *trail, ask func(context.Context) error) {
 		if expected {
 			defer r.awaited.Done()
 		}
-		ctx, cancel := context.WithTimeout(o.life, probeTimeout)
+		ctx, cancel := context.WithTimeout(o.life, r.timeout)
 		defer cancel()
 		err := ask(ctx)
 		o.mu.Lock()
 		t.inFlight--
-		revived := t.note(r.began, err)
+		revived := t.note(r.began, r.timeout, err)
 		o.mu.Unlock()
 		if revived {
 			o.Revived()
@@ -163,7 +166,7 @@ func (o *Observer) conclude(r *round, self cluster.Report) *cluster.Observation 
 			s.AgentSilence = h.agent.silenceAt(obs.At)
 		}
 		if h.member == n.Member && n.Member != 0 {
-			h.sighted(&s, obs)
+			h.sighted(&s, obs, r.timeout)
 		}
 		obs.Nodes[n.ID] = s
 	}

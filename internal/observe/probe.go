@@ -42,7 +42,10 @@ func (o *Observer) probeMember(ctx context.Context, r *round, n cluster.Node, ad
 	}
 	var list *cluster.MemberList
 	if !status.Learner && status.Leader != 0 {
-		list, _ = client.Members(ctx) // The member has answered; it may only lack a quorum.
+		// A deadline of its own: a new connection may have used up most of the first.
+		listing, cancel := context.WithTimeout(o.life, r.timeout)
+		defer cancel()
+		list, _ = client.Members(listing) // The member has answered; it may only lack a quorum.
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()

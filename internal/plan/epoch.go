@@ -99,7 +99,7 @@ func InDoubt(rec *cluster.Record, obs *cluster.Observation) bool {
 // overloaded node a whole round of probes can fail, and yielding is not undone.
 func (v *view) mayRun() bool {
 	possible := filter(v.voters(), func(n *cluster.Node) bool { return !v.sighting(n).EtcdSilence.Refused })
-	return len(possible) >= cluster.Quorum(len(v.voters())) && v.since(v.obs.NoQuorumSince) < yieldAfter
+	return len(possible) >= cluster.Quorum(len(v.voters())) && v.since(v.obs.NoQuorumSince) < v.rec.Stretch(yieldAfter)
 }
 
 func (v *view) yieldsTo(e cluster.Epoch) bool {
@@ -111,7 +111,7 @@ func Running(rec *cluster.Record, obs *cluster.Observation) bool { return newVie
 
 func (v *view) running() bool {
 	answering := filter(v.voters(), func(n *cluster.Node) bool { return v.etcd(n) != nil })
-	return v.quorum() || len(answering) >= cluster.Quorum(len(v.voters())) && v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter
+	return v.quorum() || len(answering) >= cluster.Quorum(len(v.voters())) && v.since(v.obs.NoQuorumSince) < 2*v.damping()
 }
 
 // rival reports whether a node is in another epoch, and neither will give way.

@@ -216,7 +216,7 @@ func (a *admission) release() error {
 	if down := filter(a.v.kept(), func(n *cluster.Node) bool { return a.v.agent(n) == nil || !a.v.expected(n) }); len(down) > 0 {
 		why := "a release needs every member and its agent; bring back or remove " + names(down)
 		if slices.ContainsFunc(down, func(n *cluster.Node) bool {
-			return a.v.unhealthy(n) || a.v.since(a.v.sighting(n).AgentSilence.Since) >= unhealthyAfter
+			return a.v.unhealthy(n) || a.v.since(a.v.sighting(n).AgentSilence.Since) >= a.v.damping()
 		}) {
 			return errors.New(why)
 		}

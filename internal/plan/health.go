@@ -17,6 +17,9 @@ const (
 	MaxSkew = time.Minute
 )
 
+// damping is unhealthyAfter under the cluster's timers.
+func (v *view) damping() time.Duration { return v.rec.Stretch(unhealthyAfter) }
+
 func (v *view) unhealthy(n *cluster.Node) bool {
 	health, _ := v.health(n)
 	return health == v1alpha1.Unhealthy
@@ -32,7 +35,7 @@ func (v *view) health(n *cluster.Node) (v1alpha1.Health, string) {
 		return v1alpha1.Healthy, ""
 	case k != nil && k.State == cluster.KeeperRefused && v.quorum():
 		// The keeper's advice is for a lost quorum, and would lose data here.
-		if s.Agent.Time.Sub(k.Since).Abs() < unhealthyAfter {
+		if s.Agent.Time.Sub(k.Since).Abs() < v.damping() {
 			return v1alpha1.Starting, "asking the other members"
 		}
 		return v1alpha1.Unhealthy, "it has no data to start from, and cannot reach the other members; check the network to their client ports"
@@ -42,7 +45,7 @@ func (v *view) health(n *cluster.Node) (v1alpha1.Health, string) {
 		return v.silentHealth(n)
 	case v.corrupt(n) != "":
 		return v1alpha1.Unhealthy, v.corrupt(n)
-	case v.since(s.AdriftSince) > unhealthyAfter:
+	case v.since(s.AdriftSince) > v.damping():
 		return v1alpha1.Unhealthy, "it runs, but is cut off from the leader"
 	case n.Learner && !v.following(n):
 		return v1alpha1.Starting, fmt.Sprintf("catching up, %d entries behind", v.lag(n))
@@ -53,7 +56,7 @@ func (v *view) health(n *cluster.Node) (v1alpha1.Health, string) {
 // silentHealth judges a member that did not answer, by what its keeper knows.
 func (v *view) silentHealth(n *cluster.Node) (v1alpha1.Health, string) {
 	s, k := v.sighting(n), v.keeper(n)
-	brief := min(v.since(s.EtcdSilence.Since), v.since(n.Since).Abs()) < unhealthyAfter
+	brief := min(v.since(s.EtcdSilence.Since), v.since(n.Since).Abs()) < v.damping()
 	cause := "etcd does not answer: " + cmp.Or(s.EtcdSilence.Cause, "not asked yet")
 	if k != nil && k.State != cluster.KeeperRunning && k.Crashes > 0 {
 		cause = "etcd exited: " + k.Cause
@@ -91,7 +94,7 @@ func (v *view) ailment(n *cluster.Node) string {
 	switch {
 	case n.Agentless:
 		return ""
-	case s.Agent == nil && v.since(s.AgentSilence.Since) > learnerPatience:
+	case s.Agent == nil && v.since(s.AgentSilence.Since) > v.rec.Stretch(learnerPatience):
 		return "its agent does not answer: " + s.AgentSilence.Cause
 	case s.Agent == nil:
 		return ""

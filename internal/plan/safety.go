@@ -10,9 +10,24 @@ import (
 )
 
 // ActWithin is how long after its observation began a node may still act on a
-// decision. A node that has been silent for longer is therefore not about to
-// act on an old record.
+// decision, under the default timers. A node that has been silent for longer is
+// therefore not about to act on an old record.
 const ActWithin = 3 * time.Second
+
+// FreshFor returns how long after it began an observation may be acted on.
+func FreshFor(rec *cluster.Record, _ *cluster.Observation) time.Duration {
+	return rec.Stretch(ActWithin)
+}
+
+// mayStillAct reports whether a silent agent could be about to act on an old
+// record, whose timers may be those of any revision.
+func (v *view) mayStillAct(n *cluster.Node) bool {
+	var longest time.Duration
+	for i := range v.rec.Revisions {
+		longest = max(longest, v.rec.Revisions[i].Config.ElectionTimeoutOrDefault())
+	}
+	return v.since(v.sighting(n).AgentSilence.Since) <= cluster.Stretch(ActWithin, longest)
+}
 
 // maxLag is how many log entries a member may trail and still be caught up.
 // etcd refuses proposals from a member that trails by 5,000.
@@ -50,7 +65,7 @@ func (v *view) solid(n *cluster.Node) bool {
 	case n.Agentless:
 		return true
 	case a == nil:
-		return v.since(v.sighting(n).AgentSilence.Since) > ActWithin
+		return !v.mayStillAct(n)
 	case a.Record != v.rec.Position() || a.Fence != "" || v.busy(n) || v.changingHands(n):
 		return false
 	}
