@@ -25,12 +25,12 @@ func TestTimeSpentGettingReadyIsNoOutage(t *testing.T) {
 	} {
 		h := &history{agent: &trail{}, etcd: &trail{}}
 		h.heard(c.before)
-		h.etcd.note(time.Now(), context.DeadlineExceeded)
+		h.etcd.note(time.Now(), probeTimeout, context.DeadlineExceeded)
 		h.heard(c.after)
 
 		var s cluster.Sighting
 		obs := &cluster.Observation{At: time.Now().Add(time.Hour)}
-		h.sighted(&s, obs)
+		h.sighted(&s, obs, probeTimeout)
 		if silent := obs.At.Sub(s.EtcdSilence.Since); silent > 0 != c.outage {
 			t.Errorf("after %s, the member counts as silent for %s", name, silent)
 		}
