@@ -37,6 +37,9 @@ func (r Repair) HashCheckIntervalOrDefault() time.Duration {
 	return durationOr(r.HashCheckInterval, time.Hour)
 }
 
+// RebuildOrDefault reports whether members are rebuilt without being asked.
+func (r Repair) RebuildOrDefault() bool { return r.Rebuild == nil || *r.Rebuild }
+
 // MinPercentOrDefault returns the fragmentation from which a member is defragmented.
 func (d Defrag) MinPercentOrDefault() int64 {
 	if d.MinPercent == nil {

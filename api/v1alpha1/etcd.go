@@ -106,6 +106,10 @@ type Repair struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
 	HashCheckInterval *metav1.Duration `json:"hashCheckInterval,omitempty"`
+	// Rebuild says whether a member whose data is lost, or differs from the
+	// others', is rebuilt without being asked. With false it waits for a person.
+	// Unset, it is true. Setting it needs feature level 2.
+	Rebuild *bool `json:"rebuild,omitempty"`
 }
 
 // Defrag says when members are defragmented without being asked.

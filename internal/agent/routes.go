@@ -47,6 +47,10 @@ func (a *agent) routes() *agentapi.Server {
 	agentapi.Grant.Handle(s, inCluster(a, (*tenure).grant))
 	a.epochRoutes(s)
 	a.backupRoutes(s)
+	a.doctorRoutes(s)
+	a.resetRoutes(s)
+	a.volumeRoutes(s)
+	a.rollbackRoutes(s)
 	return s
 }
 
@@ -99,7 +103,7 @@ func (t *tenure) serveReport(_ context.Context, caller agentapi.Caller) (cluster
 }
 
 func (t *tenure) fetchRecord(context.Context, none) ([]byte, error) {
-	return t.replica.Get().Sealed, nil
+	return t.replica.OnDisk().Sealed, nil
 }
 
 func (t *tenure) storeRecord(_ context.Context, offer agentapi.Offer) (cluster.Position, error) {

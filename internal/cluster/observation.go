@@ -89,6 +89,10 @@ type Report struct {
 	Address Address   `json:"address"`
 	Version string    `json:"version"`
 	Time    time.Time `json:"time"`
+	// Level is the agent's feature level.
+	Level Level `json:"level,omitempty"`
+	// CannotStore says why the node's disk does not take the record.
+	CannotStore string `json:"cannotStore,omitempty"`
 	// Record is the position of the record on its disk, and Epoch that record's epoch.
 	Record Position `json:"record"`
 	Epoch  Epoch    `json:"epoch"`
@@ -129,6 +133,11 @@ type Report struct {
 	Running bool `json:"running,omitempty"`
 	// Backup is set on the node that takes the backups.
 	Backup *v1alpha1.BackupStatus `json:"backup,omitempty"`
+
+	StateReport
+	DiskReport
+	ChangeReport
+	DestinationReport
 }
 
 // Duty is the part of a keeper's orders that the planner decides.

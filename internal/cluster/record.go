@@ -115,6 +115,8 @@ type Node struct {
 	// Run and Defrag are the steps that last started and defragmented its member.
 	Run    int64 `json:"run,omitempty"`
 	Defrag int64 `json:"defrag,omitempty"`
+	// RestartFrom is the record's RestartFrom for this node alone, until it has restarted.
+	RestartFrom int64 `json:"restartFrom,omitempty"`
 	// Defragged is when it was last defragmented, and DefragError why that failed.
 	Defragged   time.Time `json:"defragged,omitzero"`
 	DefragError string    `json:"defragError,omitempty"`

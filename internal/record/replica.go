@@ -36,11 +36,14 @@ type Replica struct {
 	// writing serialises changes, so that readers never wait for the disk.
 	writing  sync.Mutex
 	promised agentapi.Ballot
+	disk     disk
 
 	mu     sync.Mutex
 	newest Copy
 	// stored trails newest only while the disk refuses writes.
-	stored cluster.Position
+	stored Copy
+	// refusal is why it does.
+	refusal error
 }
 
 func promiseFile(dir store.Dir) string { return dir.Path("promise.json") }
@@ -89,7 +92,7 @@ func Erase(dir store.Dir) error {
 // NewReplica returns the replica of what Read returned. It calls changed after
 // each new record.
 func NewReplica(dir store.Dir, secrets pki.Secrets, held Copy, changed func()) (*Replica, error) {
-	r := &Replica{dir: dir, secrets: secrets, changed: changed, newest: held, stored: held.Position()}
+	r := &Replica{dir: dir, secrets: secrets, changed: changed, newest: held, stored: held, disk: disk{patience: diskPatience, writeFile: store.WriteFile}}
 	promised, err := store.Load[agentapi.Ballot](promiseFile(dir))
 	if promised != nil {
 		r.promised = *promised
@@ -105,10 +108,41 @@ func (r *Replica) Get() Copy {
 }
 
 // Stored returns the position of the record on disk.
-func (r *Replica) Stored() cluster.Position {
+func (r *Replica) Stored() cluster.Position { return r.OnDisk().Position() }
+
+// OnDisk returns the record on disk. No other may be sent to a peer: after a
+// restart this node would not know it, and could write another in its place.
+func (r *Replica) OnDisk() Copy {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.stored
+}
+
+// CannotStore says why the disk did not take the last write, if it did not.
+func (r *Replica) CannotStore() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.refusal == nil {
+		return ""
+	}
+	return r.refusal.Error()
+}
+
+// write replaces one of the replica's files. The caller holds r.writing.
+func (r *Replica) write(path string, data []byte) error {
+	err := r.disk.write(path, data)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.refusal = err
+	return err
+}
+
+func (r *Replica) writePromise(ballot agentapi.Ballot) error {
+	data, err := store.Encode(ballot)
+	if err != nil {
+		return err
+	}
+	return r.write(promiseFile(r.dir), data)
 }
 
 // Offer takes a record if it is authentic and newer, unless a later coordinator
@@ -138,14 +172,14 @@ var errSuperseded = errors.New("a later coordinator has taken over")
 // store holds a record in memory even if the disk refuses it, so that a node
 // with a full disk still knows what the cluster does.
 func (r *Replica) store(c Copy) error {
-	if c.Position() == r.Stored() {
+	if c.Position() == r.Stored() && r.CannotStore() == "" {
 		return nil
 	}
-	err := store.WriteFile(r.dir.Record(), c.Sealed, 0o600)
+	err := r.write(r.dir.Record(), c.Sealed)
 	r.mu.Lock()
 	news := err == nil || r.newest.Position() != c.Position()
 	if r.newest = c; err == nil {
-		r.stored = c.Position()
+		r.stored = c
 	}
 	r.mu.Unlock()
 	if news {
@@ -165,10 +199,13 @@ func (r *Replica) Flush() error {
 func (r *Replica) Rewrite() error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
-	if err := errors.Join(store.Save(promiseFile(r.dir), r.promised), store.Save(r.dir.Secrets(), r.secrets)); err != nil {
+	if err := r.writePromise(r.promised); err != nil {
 		return err
 	}
-	return store.WriteFile(r.dir.Record(), r.Get().Sealed, 0o600)
+	if err := store.Save(r.dir.Secrets(), r.secrets); err != nil {
+		return err
+	}
+	return r.write(r.dir.Record(), r.Get().Sealed)
 }
 
 // Promise persists that no coordinator before the ballot's will be heeded, and
@@ -180,7 +217,7 @@ func (r *Replica) Promise(ballot agentapi.Ballot) (cluster.Position, error) {
 	case ballot.Before(r.promised):
 		return cluster.Position{}, errSuperseded
 	case ballot != r.promised:
-		if err := store.Save(promiseFile(r.dir), ballot); err != nil {
+		if err := r.writePromise(ballot); err != nil {
 			return cluster.Position{}, err
 		}
 		r.promised = ballot

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,9 +9,6 @@ import (
 
 	"github.com/google/renameio/v2"
 )
-
-// Format is the version of every JSON file in the state directory.
-const Format = 1
 
 // WriteFile replaces a file so that a crash leaves the old contents or the new.
 func WriteFile(path string, data []byte, perm fs.FileMode) error {
@@ -44,36 +40,6 @@ func Remove(path string) error {
 		return err
 	}
 	return SyncDir(filepath.Dir(path))
-}
-
-type versioned[T any] struct {
-	Format int `json:"format"`
-	Data   T   `json:"data"`
-}
-
-// Encode returns a value as JSON that carries its format version.
-func Encode[T any](v T) ([]byte, error) {
-	data, err := json.Marshal(versioned[T]{Format, v})
-	return append(data, '\n'), err
-}
-
-// Decode reads what Encode wrote.
-func Decode[T any](data []byte) (*T, error) {
-	var outer versioned[json.RawMessage]
-	if err := json.Unmarshal(data, &outer); err != nil {
-		return nil, fmt.Errorf("it is damaged: %w", err)
-	}
-	switch {
-	case outer.Format > Format:
-		return nil, fmt.Errorf("a newer quorate wrote it (format %d; this one reads %d)", outer.Format, Format)
-	case outer.Format < 1:
-		return nil, errors.New("it is damaged: it names no format")
-	}
-	v := new(T)
-	if err := json.Unmarshal(outer.Data, v); err != nil {
-		return nil, fmt.Errorf("it is damaged: %w", err)
-	}
-	return v, nil
 }
 
 // Save writes a value to a file that only its owner can read.

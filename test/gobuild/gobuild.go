@@ -45,10 +45,18 @@ func (p Program) Build() (string, error) {
 }
 
 func (p Program) build() (string, error) {
+	return locked(p.Output, func(ctx context.Context, path string) error {
+		// go build leaves an up-to-date binary alone, so it is the cache too.
+		return compile(ctx, filepath.Join(root, p.Module), p.Package, path)
+	})
+}
+
+// locked has produce make a file in bin/test, while no other process does.
+func locked(output string, produce func(ctx context.Context, path string) error) (string, error) {
 	if errRoot != nil {
 		return "", errRoot
 	}
-	path := filepath.Join(root, "bin", "test", p.Output)
+	path := filepath.Join(root, "bin", "test", output)
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err
 	}
@@ -60,17 +68,23 @@ func (p Program) build() (string, error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
 	}
-
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	// go build leaves an up-to-date binary alone, so it is the cache too.
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", path, p.Package)
-	cmd.Dir = filepath.Join(root, p.Module)
+	return path, produce(ctx, path)
+}
+
+func compile(ctx context.Context, module, pkg, path string) error {
+	return run(ctx, module, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg)
+}
+
+func run(ctx context.Context, dir, program string, args ...string) error {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build %s: %w\n%s", p.Package, err, out)
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}
-	return path, nil
+	return nil
 }
 
 func findRoot() (string, error) {

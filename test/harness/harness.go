@@ -55,10 +55,22 @@ func Main(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// Binary returns the path of quorate, built from the checkout.
+// Binary returns the path of quorate, built from the checkout. With
+// $QUORATE_TEST_RELEASE set it is the release, to show that a test fails there.
 func Binary(tb testing.TB) string {
 	tb.Helper()
+	if os.Getenv("QUORATE_TEST_RELEASE") != "" {
+		return Release(tb)
+	}
 	return build(tb, "./cmd/quorate", "quorate")
+}
+
+// Release returns the path of the released quorate.
+func Release(tb testing.TB) string {
+	tb.Helper()
+	path, err := gobuild.Release()
+	Check(tb, err)
+	return path
 }
 
 func build(tb testing.TB, pkg, name string) string {

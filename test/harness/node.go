@@ -26,6 +26,8 @@ type Node struct {
 	// Launcher, if set, is a command that the agent's is appended to. It must
 	// replace itself with the agent.
 	Launcher []string
+	// Binary, if set, is the quorate that the node's agent and commands run.
+	Binary string
 
 	tb      testing.TB
 	cluster *Cluster
@@ -84,6 +86,9 @@ func (n *Node) Stop() {
 func (n *Node) Command(args ...string) *exec.Cmd {
 	n.tb.Helper()
 	cmd := n.cluster.Quorate(args...)
+	if n.Binary != "" {
+		cmd = n.cluster.Command(n.Binary, args...)
+	}
 	cmd.Env = append(cmd.Env, "QUORATE_DIR="+string(n.Dir))
 	return cmd
 }

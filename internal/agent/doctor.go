@@ -1,0 +1,5 @@
+package agent
+
+import "quorate.dev/quorate/internal/agentapi"
+
+func (a *agent) doctorRoutes(*agentapi.Server) {}

@@ -1,0 +1,43 @@
+package cluster
+
+import (
+	"slices"
+
+	"quorate.dev/quorate/api/v1alpha1"
+)
+
+// Level is a feature level: the fields, steps and phases that a quorate knows.
+// The first release states none, so zero means FirstLevel.
+type Level int
+
+// The feature levels.
+const (
+	FirstLevel Level = 1
+	// SecondLevel adds Node.RestartFrom and the spec's repair.rebuild.
+	SecondLevel Level = 2
+	// CurrentLevel is this program's.
+	CurrentLevel = SecondLevel
+)
+
+// OrFirst returns the level that is meant by one that may be absent.
+func (l Level) OrFirst() Level { return max(l, FirstLevel) }
+
+// Level returns the cluster's feature level: the least that knows all that the
+// record holds. It falls again when the last newer setting is given up.
+func (r *Record) Level() Level {
+	if slices.ContainsFunc(r.Nodes, func(n Node) bool { return n.RestartFrom != 0 }) {
+		return SecondLevel
+	}
+	return SpecLevel(r.Spec)
+}
+
+// SpecLevel returns the least level that knows every field that a spec sets.
+func SpecLevel(spec v1alpha1.Spec) Level {
+	if spec.Repair.Rebuild != nil {
+		return SecondLevel
+	}
+	return FirstLevel
+}
+
+// Strict marks orders as never to be obeyed in part. See store.Decode.
+func (Orders) Strict() {}

@@ -1,0 +1,4 @@
+package cluster
+
+// DestinationReport is what a node reports of the backups' destination.
+type DestinationReport struct{}

@@ -1,0 +1,4 @@
+package cluster
+
+// StateReport is what a node reports of its state directory.
+type StateReport struct{}
