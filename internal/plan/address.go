@@ -49,7 +49,7 @@ func (v *view) relaunch() *Decision {
 	for _, n := range v.members() {
 		k := v.keeper(n)
 		stranded := k != nil && k.State == cluster.KeeperRunning && k.Address != v.agent(n).Address && v.etcd(n) == nil && v.unhealthy(n)
-		if stranded && (!serving || n.ID == v.obs.Self && v.since(v.sighting(n).EtcdSilence.Since) > strandedPatience) {
+		if stranded && (!serving || n.ID == v.obs.Self && v.since(v.sighting(n).EtcdSilence.Since) > v.rec.Stretch(strandedPatience)) {
 			d := actOn(n, Action{Kind: Relaunch}, "restart %s, which listens on an address that it no longer has", n.Name)
 			// If it leads, nobody coordinates, and so nobody settles which record is newest.
 			d.AnyRecord = !serving
@@ -62,7 +62,7 @@ func (v *view) relaunch() *Decision {
 // allMoved names the way out when no voter is where its peers look for it.
 func (v *view) allMoved() *Decision {
 	moved := filter(v.voters(), func(n *cluster.Node) bool { return v.agent(n) != nil && v.agent(n).Address != n.Address })
-	if len(moved) < 2 || len(moved) < len(v.voters()) || v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter {
+	if len(moved) < 2 || len(moved) < len(v.voters()) || v.since(v.obs.NoQuorumSince) < 2*v.damping() {
 		return nil
 	}
 	return stuck("no quorum: every voter has a new address, so none finds the others; run `quorate recover`, which keeps the data")
