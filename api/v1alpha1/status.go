@@ -12,9 +12,13 @@ const (
 	// takes, or needs a person.
 	Degraded = "Degraded"
 	// Upgradeable is true when any one node can go down now without the loss of
-	// quorum (or it is the only one), and no step is under way.
+	// quorum (or it is meant to be the only one), and no step is under way.
 	Upgradeable = "Upgradeable"
 )
+
+// TooFewVoters is the reason of Degraded, and of Upgradeable, when the cluster
+// has fewer voters than it should.
+const TooFewVoters = "TooFewVoters"
 
 // Role is a node's part in the cluster.
 type Role string
@@ -58,6 +62,9 @@ type Status struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions"`
+	// Problems is everything that is wrong, worst first. Degraded gives the first.
+	// +listType=atomic
+	Problems []Problem `json:"problems,omitempty"`
 	// Members lists every node, spares too.
 	// +optional
 	Members []MemberStatus `json:"members"`
@@ -70,6 +77,15 @@ type Status struct {
 	// Next says what happens next, or why nothing does.
 	// +optional
 	Next string `json:"next"`
+}
+
+// Problem is one thing that makes the cluster Degraded.
+type Problem struct {
+	// Reason is one of the reasons of Degraded.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// Advice is what a person can do, if the message does not say.
+	Advice string `json:"advice,omitempty"`
 }
 
 // MemberStatus is the state of one node and its member.

@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: The cluster has been degraded for 15 minutes.
           runbook_url: docs/runbook.md#quoratedegraded
+      - alert: QuorateTooFewVoters
+        expr: max by (job) (quorate_problem{reason="TooFewVoters"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster has fewer voters than it should.
+          runbook_url: docs/runbook.md#quoratetoofewvoters
       - alert: EtcdLeaderChanges
         expr: max by (job) (increase(etcd_server_leader_changes_seen_total{job=~".*quorate.*"}[15m])) > 4
         for: 5m

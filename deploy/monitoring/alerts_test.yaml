@@ -31,6 +31,7 @@ tests:
       - {series: 'quorate_member_fragmentation_ratio{job="quorate",instance="n1",member="n2"}', values: '0.7+0x120'}
       - {series: 'quorate_member_db_size_bytes{job="quorate",instance="n1",member="n2"}', values: '1000000+0x120'}
       - {series: 'quorate_alarm{job="quorate",instance="n1",alarm="NOSPACE"}', values: '0+0x120'}
+      - {series: 'quorate_problem{job="quorate",instance="n1",reason="TooFewVoters"}', values: '0+0x120'}
       - {series: 'quorate_certificate_renewal_timestamp_seconds{job="quorate",instance="n1",certificate="peer"}', values: '99999+0x120'}
       - {series: 'quorate_certificate_expiry_timestamp_seconds{job="quorate",instance="n1",certificate="ca"}', values: '9000000+0x120'}
       - {series: 'quorate_backup_next_timestamp_seconds{job="quorate",instance="n1"}', values: '99999+0x120'}
@@ -102,6 +103,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: quorate}
             exp_annotations: {summary: "The cluster has been degraded for 15 minutes.", runbook_url: "docs/runbook.md#quoratedegraded"}
+  - name: QuorateTooFewVoters
+    interval: 1m
+    input_series:
+      - {series: 'quorate_problem{job="quorate",instance="n1",reason="TooFewVoters"}', values: '1+0x120'}
+    alert_rule_test:
+      - alertname: QuorateTooFewVoters
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: quorate}
+            exp_annotations: {summary: "The cluster has fewer voters than it should.", runbook_url: "docs/runbook.md#quoratetoofewvoters"}
   - name: EtcdLeaderChanges
     interval: 1m
     input_series:

@@ -72,7 +72,9 @@ func (m *statusMemory) changes(status v1alpha1.Status, speak bool) (events []clu
 	}
 	m.ill = ill
 	available := meta.FindStatusCondition(status.Conditions, v1alpha1.Available)
-	switch degraded := meta.IsStatusConditionTrue(status.Conditions, v1alpha1.Degraded); {
+	// A cluster that is only too small loses its quorum in every restart.
+	degraded := slices.ContainsFunc(status.Problems, func(p v1alpha1.Problem) bool { return p.Reason != v1alpha1.TooFewVoters })
+	switch {
 	case available.Status == metav1.ConditionFalse && degraded && !m.outage:
 		events, m.outage = append(events, cluster.Event{Kind: "QuorumLost", Message: "no quorum: " + available.Message, Warning: true}), true
 	case available.Status == metav1.ConditionTrue && m.outage:
@@ -111,9 +113,9 @@ func (t *tenure) journalLoop() {
 
 // events adds those of the record and of the other nodes to this node's own.
 func (t *tenure) events(ctx context.Context, own []cluster.Event) []cluster.Event {
-	ctx, cancel := context.WithTimeout(ctx, heartbeat)
-	defer cancel()
 	rec := t.replica.Get().Record
+	ctx, cancel := context.WithTimeout(ctx, rec.Stretch(heartbeat))
+	defer cancel()
 	own = append(own, rec.Events...)
 	for _, answer := range agentapi.Journal.DoAll(ctx, t.agents, t.others(rec), agentapi.None{}) {
 		own = append(own, answer.Reply...)

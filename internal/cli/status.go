@@ -53,7 +53,11 @@ func (a *app) status(ctx context.Context, n **node) (*v1alpha1.Status, error) {
 		*n, err = a.agent(ctx)
 	}
 	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		patience := answerTimeout
+		if rec := (*n).Record; rec != nil {
+			patience = rec.Stretch(patience)
+		}
+		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		var status v1alpha1.Status
 		if status, err = agentapi.Status.Do(ctx, (*n).Client, agentapi.None{}); err == nil {
@@ -128,12 +132,12 @@ func gist(s *v1alpha1.Status, err error) string {
 	if s == nil {
 		return words
 	}
-	words += fmt.Sprintln(s.ClusterID, s.Revision, s.Next)
+	words += fmt.Sprintln(s.ClusterID, s.Revision, s.Next, s.Problems)
 	for _, c := range s.Conditions {
 		words += fmt.Sprintln(c.Status, c.Message)
 	}
 	for _, m := range s.Members {
-		words += fmt.Sprintln(m.Name, m.ID, m.Role, m.Health, m.Leader, m.Revision, m.ClientURL, m.Message)
+		words += fmt.Sprintln(m.Name, m.ID, m.Role, m.Health, m.Leader, m.Revision, m.ClientURL, m.AgentVersion, m.Message)
 	}
 	return words
 }

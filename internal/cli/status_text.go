@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,8 +40,15 @@ func printStatus(s *stream, status *v1alpha1.Status) {
 	}
 	for _, m := range status.Members {
 		if m.Message != "" {
-			note(healthInk[m.Health], m.Name, "%s", m.Message)
+			colour := healthInk[m.Health]
+			if colour == green {
+				colour = yellow
+			}
+			note(colour, m.Name, "%s", m.Message)
 		}
+	}
+	for _, p := range furtherProblems(status) {
+		note(red, "Also wrong", "%s", p.Message)
 	}
 	if f := status.FailedRevision; f != nil {
 		note(red, "Rolled back", "revision %d failed on %s: %s", f.Revision, f.Node, f.Cause)
@@ -53,6 +61,15 @@ func printStatus(s *stream, status *v1alpha1.Status) {
 		note(bold, "Step", "%s, for %s: %s", strings.TrimSpace(step.Kind+" "+step.Node), took, step.Reason)
 	}
 	note(bold, "Next", "%s", status.Next)
+}
+
+// furtherProblems returns those that no condition, member or next step has told of.
+func furtherProblems(status *v1alpha1.Status) []v1alpha1.Problem {
+	return slices.DeleteFunc(slices.Clone(status.Problems), func(p v1alpha1.Problem) bool {
+		return strings.Contains(status.Next, p.Message) ||
+			slices.ContainsFunc(status.Conditions, func(c metav1.Condition) bool { return c.Message == p.Message }) ||
+			slices.ContainsFunc(status.Members, func(m v1alpha1.MemberStatus) bool { return m.Name+": "+m.Message == p.Message })
+	})
 }
 
 func printMembers(s *stream, members []v1alpha1.MemberStatus) {

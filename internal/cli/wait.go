@@ -13,7 +13,10 @@ func (a *app) waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until the cluster is well and at rest",
-		Long:  "Block until the cluster is Available, not Progressing and not Degraded.",
+		Long: `Block until the cluster is Available, not Progressing and not Degraded.
+
+With --voters, that many will do, even if the cluster has shrunk and is
+Degraded for that alone.`,
 		Example: `  quorate wait
   quorate wait --voters 3 --timeout 2m`,
 		Args: needs(),

@@ -64,6 +64,14 @@ func (s scrape) cluster() {
 	for _, c := range []string{v1alpha1.Available, v1alpha1.Progressing, v1alpha1.Degraded, v1alpha1.Upgradeable} {
 		s.gauge("condition", "Whether the condition is true, as this node sees it.", one(meta.IsStatusConditionTrue(s.Status.Conditions, c)), "condition", c)
 	}
+	// The reason that has an alert of its own is always there.
+	wrong := map[string]bool{v1alpha1.TooFewVoters: false}
+	for _, p := range s.Status.Problems {
+		wrong[p.Reason] = true
+	}
+	for reason, on := range wrong {
+		s.gauge("problem", "Whether the cluster is degraded for this reason, as this node sees it.", one(on), "reason", reason)
+	}
 	s.gauge("epoch", "The number of the cluster's life; restore and recover raise it.", float64(s.Status.Epoch))
 	s.gauge("paused", "Whether spec.paused is set.", one(s.Record.Spec.Paused))
 	s.gauge("revision_target", "The revision that every member should run.", float64(s.Status.Revision))
@@ -73,7 +81,10 @@ func (s scrape) cluster() {
 	}
 	raised := map[cluster.AlarmKind]bool{cluster.NoSpace: false, cluster.Corrupt: false}
 	for _, seen := range s.Observation.Nodes {
-		for _, alarm := range cmp.Or(seen.Etcd, new(cluster.EtcdStatus)).Alarms {
+		if seen.Etcd == nil || seen.Etcd.Cluster != s.Record.Epoch.Cluster {
+			continue // A member of an earlier epoch may still answer, with that epoch's alarms.
+		}
+		for _, alarm := range seen.Etcd.Alarms {
 			raised[alarm.Kind] = true
 		}
 	}

@@ -39,13 +39,15 @@ func Drains(rec *cluster.Record, status *v1alpha1.Status) DrainBudget {
 		busy = busy || health != v1alpha1.Healthy
 		b.Guarded = append(b.Guarded, n)
 	}
-	if voters < 2 || !managed {
+	// With one or two voters a drain is an outage, which is allowed only where that size is meant.
+	fragile := voters <= 2 && newView(rec, new(cluster.Observation)).shrunk()
+	if voters < 2 && !fragile || !managed {
 		return DrainBudget{}
 	}
 	b.MinAvailable = voters - 1
 	// A restart is over before a probe notices it. And a lost node may have run the
 	// controller that counts the guards: only a changed budget voids its last count.
-	if busy || len(b.Guarded) < voters {
+	if busy || fragile || len(b.Guarded) < voters {
 		b.MinAvailable = voters
 	}
 	return b

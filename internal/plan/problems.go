@@ -1,10 +1,19 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"quorate.dev/quorate/internal/cluster"
+)
+
+// The alerts use the same limits.
+const (
+	stepLimit       = 30 * time.Minute
+	holdLimit       = 6 * time.Hour
+	continuousLimit = 2 * time.Minute
 )
 
 // problem is something that makes the cluster Degraded.
@@ -14,6 +23,8 @@ type problem struct {
 	message string
 	// advice is what a person can do. Status gives it as what comes next.
 	advice string
+	// sizeOnly marks a cluster that is sound, but smaller than it was.
+	sizeOnly bool
 }
 
 // nodeCauses lists what can be wrong on one node, worst first. A cause explains
@@ -23,28 +34,22 @@ func nodeCauses() []func(*view, *cluster.Node) *problem {
 	return []func(*view, *cluster.Node) *problem{}
 }
 
-// problems lists what can be wrong with the cluster, worst first.
-func problems(next *Decision) []func(*view) *problem {
-	return []func(*view) *problem{
-		(*view).causeOnNode,
-		(*view).unhealthyMembers,
-		func(*view) *problem { return needsPerson(next) },
-		(*view).raisedAlarm,
-		(*view).ailingNode,
-		func(v *view) *problem { return v.tooFewVoters(next) },
-		(*view).quotaNearlyFull,
-		(*view).failingBackups,
-	}
-}
-
-// worstProblem returns nil if nothing is wrong.
-func (v *view) worstProblem(next *Decision) *problem {
-	for _, find := range problems(next) {
-		if p := find(v); p != nil {
-			return p
-		}
-	}
-	return nil
+// problems returns what is wrong, worst first.
+func (v *view) problems(next *Decision) []*problem {
+	found := slices.Concat(v.causesOnNodes(), []*problem{
+		v.unhealthyMembers(),
+		v.needsPerson(next),
+		v.raisedAlarm(),
+		v.slowMember(),
+		v.lastingOutage(),
+		v.ailingNode(),
+		v.sparesCannotJoin(next),
+		v.notGrownBack(),
+		v.overdueStep(),
+		v.quotaNearlyFull(),
+		v.failingBackups(),
+	})
+	return slices.DeleteFunc(found, func(p *problem) bool { return p == nil })
 }
 
 // causeOn returns the worst cause on a node, or nil.
@@ -60,17 +65,17 @@ func (v *view) causeOn(n *cluster.Node) *problem {
 // watched returns the members that should be up: all but one held for maintenance.
 func (v *view) watched() []*cluster.Node { return filter(v.members(), not(v.held)) }
 
-func (v *view) causeOnNode() *problem {
+func (v *view) causesOnNodes() (found []*problem) {
 	for _, n := range prefer(filter(v.all, not(v.held)), v.unhealthy, (*cluster.Node).Votes) {
 		if p := v.causeOn(n); p != nil {
-			return &problem{reason: p.reason, message: n.Name + ": " + p.message, advice: p.advice}
+			found = append(found, &problem{reason: p.reason, message: n.Name + ": " + p.message, advice: p.advice})
 		}
 	}
-	return nil
+	return found
 }
 
 func (v *view) unhealthyMembers() *problem {
-	sick := filter(v.watched(), v.unhealthy)
+	sick := filter(v.watched(), func(n *cluster.Node) bool { return v.unhealthy(n) && v.causeOn(n) == nil })
 	if len(sick) == 0 {
 		return nil
 	}
@@ -81,9 +86,30 @@ func (v *view) unhealthyMembers() *problem {
 	return &problem{reason: "MemberUnhealthy", message: fmt.Sprintf("%s are unhealthy; on %s, %s", names(sick), sick[0].Name, why)}
 }
 
-func needsPerson(next *Decision) *problem {
+func (v *view) needsPerson(next *Decision) *problem {
 	if next.Stuck {
 		return &problem{reason: "NeedsAttention", message: next.Says}
+	}
+	if d := v.hiddenStuck(next); d != nil {
+		return &problem{reason: "NeedsAttention", message: d.Says}
+	}
+	return nil
+}
+
+// hiddenStuck finds a need for a person that the planner does not voice, because
+// it names only one wait, and none under a pause or a hold.
+func (v *view) hiddenStuck(next *Decision) *Decision {
+	if v.diverged() {
+		return v.noMajorityHash()
+	}
+	working := next.acts() || v.rec.Step != nil && v.rec.Step.Kind != cluster.StepHold
+	if working || next.Says == NothingToDo || v.rec.Released || !v.quorum() || v.leader == nil || v.books() != nil {
+		return nil
+	}
+	for _, r := range rules() {
+		if d := r(v); d != nil && d.Stuck {
+			return d
+		}
 	}
 	return nil
 }
@@ -95,46 +121,78 @@ func (v *view) raisedAlarm() *problem {
 	return nil
 }
 
-func (v *view) ailingNode() *problem {
-	for _, n := range v.watched() {
-		if silent := v.since(v.sighting(n).EtcdSilence.Since); silent > RestartPatience && !n.Learner && !v.busy(n) {
-			return &problem{reason: "MemberSlow", message: fmt.Sprintf("%s has not served for over %s", n.Name, RestartPatience)}
-		}
-		if ailment := v.ailment(n); ailment != "" {
-			return &problem{reason: "NodeNeedsAttention", message: n.Name + ": " + ailment}
+func (v *view) slowMember() *problem {
+	patience := v.rec.Stretch(RestartPatience)
+	for _, n := range filter(v.watched(), (*cluster.Node).Votes) {
+		if v.since(v.sighting(n).EtcdSilence.Since) > patience && !v.busy(n) && !v.unhealthy(n) {
+			return &problem{reason: "MemberSlow", message: fmt.Sprintf("%s has not served for over %s", n.Name, patience), advice: "read log/etcd.log on " + n.Name}
 		}
 	}
 	return nil
 }
 
-func (v *view) tooFewVoters(next *Decision) *problem {
-	if v.rec.Spec.Voters != nil && v.short() > 0 && len(v.spares()) > 0 && !next.Due && !v.rec.Spec.Paused {
-		return &problem{reason: "TooFewVoters", message: fmt.Sprintf("the cluster has %d of %d voters, and %s cannot join", len(v.seated()), v.wanted(), names(v.spares()))}
+// lastingOutage finds a loss of the quorum, even one that every member has an excuse for.
+func (v *view) lastingOutage() *problem {
+	if patience := v.rec.Stretch(RestartPatience); !v.quorum() && v.since(v.obs.NoQuorumSince) > patience {
+		return &problem{reason: "NoQuorum", message: fmt.Sprintf("no quorum has answered for over %s", patience)}
+	}
+	return nil
+}
+
+// ailingNode passes over a spare that is switched off, since the seats are filled or TooFewVoters says so.
+func (v *view) ailingNode() *problem {
+	for _, n := range prefer(filter(v.all, not(v.held)), (*cluster.Node).Votes) {
+		if ailment := v.ailment(n); ailment != "" && (n.Member != 0 || v.agent(n) != nil) {
+			return &problem{reason: "NodeNeedsAttention", message: n.Name + ": " + ailment, advice: "run `quorate doctor` on " + n.Name}
+		}
+	}
+	return nil
+}
+
+func (v *view) overdueStep() *problem {
+	switch step := v.rec.Step; {
+	case step == nil:
+	case step.Kind != cluster.StepHold && v.since(step.Began) > stepLimit:
+		return &problem{reason: "StepOverdue", message: "a step has been in flight for over 30 minutes: " + v.describe(step)}
+	case v.since(step.Began) > holdLimit:
+		return &problem{reason: "StepOverdue", message: v.name(step.Node) + " has been held for maintenance for over six hours, and nothing is repaired meanwhile"}
 	}
 	return nil
 }
 
 func (v *view) quotaNearlyFull() *problem {
 	if why := v.nearQuota(); why != "" {
-		return &problem{reason: "QuotaNearlyFull", message: why}
+		return &problem{reason: "QuotaNearlyFull", message: why, advice: "raise spec.etcd.quota, or delete keys"}
 	}
 	return nil
 }
 
 func (v *view) failingBackups() *problem {
+	const advice = "mend the backups; `quorate backup create` tries one now, and `quorate backup verify` checks the newest"
 	if reason, message := v.backupProblem(); reason != "" {
-		return &problem{reason: reason, message: message}
+		return &problem{reason: reason, message: message, advice: advice}
 	}
-	return nil
+	s, now := v.backups()
+	if s == nil || s.Continuous == nil || now.Sub(s.Since.Time) <= continuousLimit || now.Sub(s.Continuous.Time.Time) <= continuousLimit {
+		return nil
+	}
+	return &problem{reason: "BackupOverdue", message: "continuous backup on " + s.Node + " is over two minutes behind", advice: advice}
 }
 
-// advised puts a problem's advice before what the planner has to say.
-func advised(next *Decision, p *problem) string {
-	switch {
-	case p == nil || p.advice == "" || next.acts():
+// advise says what comes next: what a person can do, and what the planner does meanwhile.
+func (v *view) advise(next *Decision, found []*problem) string {
+	if len(found) == 0 || next.acts() {
 		return next.Says
-	case next.Says == NothingToDo:
-		return p.advice
 	}
-	return p.advice + "; meanwhile: " + next.Says
+	worst := found[0]
+	switch {
+	case next.Says == NothingToDo:
+		return cmp.Or(worst.advice, "nothing mends this by itself: "+worst.message)
+	case worst.advice == "" || worst.sizeOnly && next.Due:
+		return next.Says
+	case next.Due || next.Stuck || v.rec.Spec.Paused || len(v.candidates()) > 0:
+		return worst.advice + "; meanwhile: " + next.Says
+	}
+	// The planner's remark does not know the cause, and may suggest removing a sound member.
+	return worst.advice
 }

@@ -73,8 +73,14 @@ func (v *view) settled(voters int, next *Decision) *Progress {
 	if !v.quorum() || v.rec.Step != nil || next.Due {
 		return nil
 	}
-	if p := v.worstProblem(next); p != nil {
-		return &Progress{Message: p.message}
+	for _, p := range v.problems(next) {
+		switch {
+		case p.sizeOnly && voters > 0: // The caller has said how many voters will do.
+		case p.advice != "":
+			return &Progress{Message: p.message + "; " + p.advice}
+		default:
+			return &Progress{Message: p.message}
+		}
 	}
 	if out := filter(v.members(), not(v.following)); len(out) > 0 {
 		return &Progress{Message: "waiting for " + names(out) + " to serve"}

@@ -15,16 +15,21 @@ import (
 // NothingToDo is what comes next when the planner is idle.
 const NothingToDo = "nothing to do"
 
+const notObserved = "NotObserved"
+
 // Status describes the cluster. Its conditions carry the time of the
 // observation; whoever remembers earlier ones may put in when they changed.
 func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 	v := newView(rec, obs)
 	next := v.next()
-	worst := v.worstProblem(next)
+	found := v.problems(next)
 	status := v1alpha1.Status{
 		ClusterID: rec.Epoch.Cluster.String(), Epoch: rec.Epoch.Number, Revision: rec.Target,
-		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, worst), Next: advised(next, worst),
+		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, found), Next: v.advise(next, found),
 		FailedRevision: rec.Revisions[len(rec.Revisions)-1].Failed,
+	}
+	for _, p := range found {
+		status.Problems = append(status.Problems, v1alpha1.Problem{Reason: p.reason, Message: p.message, Advice: p.advice})
 	}
 	for _, n := range v.all {
 		m := v.member(n)
@@ -67,6 +72,9 @@ func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
 	if s := v.etcd(n); s != nil {
 		m.DBSize, m.DBSizeInUse = s.DBSize, s.DBSizeInUse
 	}
+	if n.DefragError != "" && m.Message == "" {
+		m.Message = "its latest defragmentation failed: " + n.DefragError
+	}
 	if n.Agentless && m.Message == "" {
 		m.Message = "another tool added it, and no agent runs beside it"
 	}
@@ -86,10 +94,10 @@ func Unplaced(obs *cluster.Observation, reason, next string) v1alpha1.Status {
 // Unobserved is the status of a cluster of which only the record is known.
 func Unobserved(rec *cluster.Record, now time.Time, why string) v1alpha1.Status {
 	status := Status(rec, &cluster.Observation{At: now})
-	status.Next = why
+	status.Next, status.Problems = why, nil
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
-		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, "NotObserved", "the members could not be asked"
+		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, notObserved, "the members could not be asked"
 	}
 	for i := range status.Members {
 		status.Members[i].Health, status.Members[i].Message = v1alpha1.Unknown, ""
@@ -101,24 +109,25 @@ func (v *view) condition(kind string, status metav1.ConditionStatus, reason, mes
 	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(v.now)}
 }
 
-func (v *view) conditions(next *Decision, worst *problem) []metav1.Condition {
-	return []metav1.Condition{v.available(), v.progressing(next), v.degraded(worst), v.upgradeable()}
+func (v *view) conditions(next *Decision, found []*problem) []metav1.Condition {
+	available := v.available()
+	return []metav1.Condition{available, v.progressing(next), v.degraded(found, available), v.upgradeable()}
 }
 
 func (v *view) available() metav1.Condition {
 	voters := v.voters()
 	answering := filter(voters, func(n *cluster.Node) bool { return v.etcd(n) != nil })
-	healthy := filter(answering, not(v.unhealthy))
+	healthy := filter(voters, v.healthy)
 	count := fmt.Sprintf("%d of %d voters are healthy", len(healthy), len(voters))
 	switch {
 	case v.quorum():
 		return v.condition(v1alpha1.Available, metav1.ConditionTrue, "QuorumHealthy", count)
 	case v.obs.NoQuorumSince.IsZero() || slices.ContainsFunc(voters, func(n *cluster.Node) bool { return v.sighting(n).EtcdSilence.Local }):
-		return v.condition(v1alpha1.Available, metav1.ConditionUnknown, "NotObserved", "the members could not be asked")
+		return v.condition(v1alpha1.Available, metav1.ConditionUnknown, notObserved, "the members could not be asked")
 	case len(answering) < cluster.Quorum(len(voters)):
 		return v.condition(v1alpha1.Available, metav1.ConditionFalse, "NoQuorum",
 			fmt.Sprintf("%d of %d voters answer, and a quorum is %d", len(answering), len(voters), cluster.Quorum(len(voters))))
-	case v.since(v.obs.NoQuorumSince) < unhealthyAfter:
+	case v.since(v.obs.NoQuorumSince) < v.damping():
 		return v.condition(v1alpha1.Available, metav1.ConditionUnknown, "Electing", "the voters answer, and are electing a leader")
 	}
 	return v.condition(v1alpha1.Available, metav1.ConditionFalse, "NoLeader", "the voters answer, but have no leader")
@@ -136,21 +145,56 @@ func (v *view) progressing(next *Decision) metav1.Condition {
 	return v.condition(v1alpha1.Progressing, metav1.ConditionFalse, "Idle", "no step is under way or due")
 }
 
-func (v *view) degraded(p *problem) metav1.Condition {
-	if p == nil {
-		return v.condition(v1alpha1.Degraded, metav1.ConditionFalse, "AsExpected", "nothing is wrong")
+func (v *view) degraded(found []*problem, available metav1.Condition) metav1.Condition {
+	switch {
+	case len(found) > 0:
+		return v.condition(v1alpha1.Degraded, metav1.ConditionTrue, found[0].reason, found[0].message)
+	case available.Reason == notObserved:
+		return v.condition(v1alpha1.Degraded, metav1.ConditionUnknown, notObserved, available.Message)
 	}
-	return v.condition(v1alpha1.Degraded, metav1.ConditionTrue, p.reason, p.message)
+	return v.condition(v1alpha1.Degraded, metav1.ConditionFalse, "AsExpected", cmp.Or(v.caveat(), "nothing is wrong"))
+}
+
+// caveat names what is amiss without making the cluster Degraded, or returns nothing.
+func (v *view) caveat() string {
+	if !v.quorum() {
+		return "the quorum has only just gone, as it may in a restart or an election"
+	}
+	for _, n := range filter(v.all, v.held) {
+		return n.Name + " is held for maintenance"
+	}
+	if away := filter(v.members(), not(v.healthy)); len(away) > 0 {
+		return "waiting for " + names(away) + " to serve"
+	}
+	if absent := filter(v.all, not(v.healthy)); len(absent) > 0 {
+		return "every member is healthy, but no agent answers on " + names(absent)
+	}
+	if failed := v.rec.Revisions[len(v.rec.Revisions)-1].Failed; failed != nil {
+		return fmt.Sprintf("every member is healthy, but revision %d was rolled back", failed.Revision)
+	}
+	for _, n := range filter(v.members(), func(n *cluster.Node) bool { return n.DefragError != "" }) {
+		return "every member is healthy, but " + n.Name + " could not be defragmented"
+	}
+	return ""
+}
+
+func (v *view) healthy(n *cluster.Node) bool {
+	health, _ := v.health(n)
+	return health == v1alpha1.Healthy
 }
 
 func (v *view) upgradeable() metav1.Condition {
 	voters := v.voters()
-	up := filter(voters, v.following)
+	up := filter(voters, func(n *cluster.Node) bool { return v.following(n) && v.healthy(n) })
 	switch {
 	case !v.quorum():
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "NoQuorum", "no quorum serves")
 	case v.rec.Step != nil:
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "StepInFlight", v.describe(v.rec.Step))
+	case len(voters) == 1 && v.shrunk():
+		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, v1alpha1.TooFewVoters, v.shrunkSays())
+	case v.diverged():
+		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "QuorumAtRisk", "the members' data differs, and any of them may hold the only right copy")
 	case len(voters) == 1:
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionTrue, "OnlyVoter", "there is one voter, so etcd stops whenever its node does")
 	case len(filter(up, not(doomed))) <= cluster.Quorum(len(voters)):
