@@ -170,7 +170,7 @@ func (t *tenure) background() []func() {
 // here: this node may have been removed, or be a copy of one that runs.
 func (t *tenure) consult() error {
 	rec := t.replica.Get().Record
-	ctx, cancel := context.WithTimeout(t.ctx, time.Second)
+	ctx, cancel := context.WithTimeout(t.ctx, rec.Stretch(time.Second))
 	defer cancel()
 	newest := cluster.Report{Record: rec.Position()}
 	for _, report := range t.agents.Reports(ctx, t.others(rec)) {
@@ -192,7 +192,7 @@ func (t *tenure) checkClone(rec *cluster.Record) error {
 	if n == nil || n.Address == t.Address {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(t.ctx, time.Second)
+	ctx, cancel := context.WithTimeout(t.ctx, rec.Stretch(time.Second))
 	defer cancel()
 	for _, twin := range t.agents.Reports(ctx, []cluster.Address{n.Address}) {
 		if twin.Node == n.ID && twin.Address != t.Address {
@@ -279,7 +279,7 @@ func (t *tenure) update(change func(*local)) {
 // introduce returns the part of a report that needs no cluster.
 func (a *agent) introduce() cluster.Report {
 	free, _ := store.FreeBytes(a.site.Load().dataDir) // No room is the safe answer.
-	return cluster.Report{Node: a.identity.ID, Name: a.Name, Address: a.Address, Version: version.String(), Time: time.Now().Round(0), FreeDisk: free}
+	return cluster.Report{Node: a.identity.ID, Name: a.Name, Address: a.Address, Version: version.String(), Level: cluster.CurrentLevel, Time: time.Now().Round(0), FreeDisk: free}
 }
 
 func (t *tenure) report() cluster.Report {
@@ -292,6 +292,7 @@ func (t *tenure) report() cluster.Report {
 	rec, l := t.replica.Get(), t.local
 	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
 	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
+	r.CannotStore = t.replica.CannotStore()
 	r.Running = t.latest != nil && plan.Running(rec.Record, t.latest)
 	if fence := t.epochs.Fence(rec.Record); fence != nil {
 		r.Fence = fence.String()
