@@ -31,3 +31,27 @@ type Data struct {
 	LastTerm  uint64 `json:"lastTerm,omitempty"`
 	LastIndex uint64 `json:"lastIndex,omitempty"`
 }
+
+// DiskFault is a way in which the data's disk keeps etcd from running.
+type DiskFault string
+
+// The disk's faults.
+const (
+	DiskFull     DiskFault = "full"
+	DiskReadOnly DiskFault = "read-only"
+	// VolumeMissing means that the data directory is not on the volume that held the data.
+	VolumeMissing DiskFault = "missing"
+)
+
+// DiskWait is a fault of the disk that a keeper waits out.
+type DiskWait struct {
+	Fault DiskFault `json:"fault,omitempty"`
+	// Message is one sentence that names the directory or the volume.
+	Message string `json:"message,omitempty"`
+}
+
+// Archives is the directory of a node's archives, and the disk that they take.
+type Archives struct {
+	Dir   string `json:"dir,omitempty"`
+	Bytes int64  `json:"bytes,omitempty"`
+}

@@ -109,8 +109,10 @@ const ExitWindow = 10 * time.Minute
 type KeeperStatus struct {
 	// OrdersFormat is the newest format of orders that this keeper reads.
 	OrdersFormat int `json:"ordersFormat"`
-	PID          int `json:"pid"`
-	EtcdPID      int `json:"etcdPID,omitempty"`
+	// Level is absent from a keeper of the first level.
+	Level   Level `json:"level,omitempty"`
+	PID     int   `json:"pid"`
+	EtcdPID int   `json:"etcdPID,omitempty"`
 	// Serial is that of the orders which the rest of the status answers.
 	Serial int64       `json:"serial"`
 	State  KeeperState `json:"state"`
@@ -121,6 +123,13 @@ type KeeperStatus struct {
 	// Member is that of the orders, and Lost is set when its data is proven lost.
 	Member MemberID `json:"member,omitempty"`
 	Lost   bool     `json:"lost,omitempty"`
+	// Waits is set while the data's disk holds etcd back, which says nothing
+	// against the data.
+	Waits DiskWait `json:"waits,omitzero"`
+	// Unwritable says why the keeper cannot write in the state directory.
+	Unwritable string `json:"unwritable,omitempty"`
+	// Archives is what a spare's disk holds of its earlier members.
+	Archives Archives `json:"archives,omitzero"`
 	// Run, Revision, Name and Address are those with which etcd was last started.
 	Run      int64   `json:"run,omitempty"`
 	Revision int64   `json:"revision,omitempty"`
@@ -135,6 +144,11 @@ type KeeperStatus struct {
 	// the reason for the latest of them.
 	RecentExits int    `json:"recentExits,omitempty"`
 	LastExit    string `json:"lastExit,omitempty"`
+	// RecentKills counts those of RecentExits that a signal caused.
+	RecentKills int `json:"recentKills,omitempty"`
+	// StalePod is set by the agent while the keeper's pod has yet to get the image
+	// of the etcd that runs.
+	StalePod bool `json:"stalePod,omitempty"`
 	// Reverted is set when the keeper went back to the fallback.
 	Reverted *Reversion `json:"reverted,omitempty"`
 }

@@ -7,27 +7,28 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 )
 
-// exits is when one member's etcd ended unasked on one revision. Unlike history,
-// it shows an etcd that serves for a while between its crashes.
-type exits struct {
+// exit is one time that etcd ended unasked.
+type exit struct {
+	at       time.Time
 	member   cluster.MemberID
 	revision int64
-	times    []time.Time
 	cause    string
+	killed   bool
 }
 
-func (e *exits) add(member cluster.MemberID, revision int64, cause string, now time.Time) {
-	if member != e.member || revision != e.revision {
-		*e = exits{member: member, revision: revision}
-	}
-	e.times, e.cause = append(e.times, now), cause
-}
+// exits is the recent ones, oldest first. Unlike history, it shows an etcd that
+// serves for a while between its crashes.
+type exits []exit
 
-// recent returns the number of exits within the window, and the latest's cause.
-func (e *exits) recent(member cluster.MemberID, revision int64, now time.Time) (count int, cause string) {
-	e.times = slices.DeleteFunc(e.times, func(t time.Time) bool { return now.Sub(t) >= cluster.ExitWindow })
-	if member != e.member || revision != e.revision || len(e.times) == 0 {
-		return 0, ""
+// report puts those of the status's member and revision into it, and forgets the rest.
+func (e *exits) report(s *cluster.KeeperStatus, now time.Time) {
+	*e = slices.DeleteFunc(*e, func(x exit) bool {
+		return now.Sub(x.at) >= cluster.ExitWindow || x.member != s.Member || x.revision != s.Revision
+	})
+	s.RecentExits, s.RecentKills, s.LastExit = len(*e), 0, ""
+	for _, x := range *e {
+		if s.LastExit = x.cause; x.killed {
+			s.RecentKills++
+		}
 	}
-	return len(e.times), e.cause
 }

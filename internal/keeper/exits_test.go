@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -9,21 +10,23 @@ import (
 
 func TestRecentExits(t *testing.T) {
 	t.Parallel()
-	var e exits
 	start := time.Now()
-	want := func(member cluster.MemberID, revision int64, after time.Duration, count int, cause string) {
-		t.Helper()
-		if n, why := e.recent(member, revision, start.Add(after)); n != count || why != cause {
-			t.Errorf("member %s on revision %d after %s: got %d, %q; want %d, %q", member, revision, after, n, why, count, cause)
+	two := exits{
+		{at: start, member: 1, revision: 2, cause: "first", killed: true},
+		{at: start.Add(time.Minute), member: 1, revision: 2, cause: "second"},
+	}
+	for _, c := range []struct {
+		after time.Duration
+		want  cluster.KeeperStatus
+	}{
+		{2 * time.Minute, cluster.KeeperStatus{Member: 1, Revision: 2, RecentExits: 2, RecentKills: 1, LastExit: "second"}},
+		{2 * time.Minute, cluster.KeeperStatus{Member: 1, Revision: 3}},
+		{2 * time.Minute, cluster.KeeperStatus{Member: 9, Revision: 2}},
+		{cluster.ExitWindow, cluster.KeeperStatus{Member: 1, Revision: 2, RecentExits: 1, LastExit: "second"}},
+	} {
+		e, got := slices.Clone(two), cluster.KeeperStatus{Member: c.want.Member, Revision: c.want.Revision}
+		if e.report(&got, start.Add(c.after)); got != c.want {
+			t.Errorf("after %s: got %+v, want %+v", c.after, got, c.want)
 		}
 	}
-	e.add(1, 2, "first", start)
-	e.add(1, 2, "second", start.Add(time.Minute))
-	want(1, 2, 2*time.Minute, 2, "second")
-	want(1, 3, 2*time.Minute, 0, "")
-	want(9, 2, 2*time.Minute, 0, "")
-	want(1, 2, cluster.ExitWindow, 1, "second")
-	e.add(1, 3, "third", start.Add(cluster.ExitWindow))
-	want(1, 3, cluster.ExitWindow, 1, "third")
-	want(1, 3, 2*cluster.ExitWindow, 0, "")
 }

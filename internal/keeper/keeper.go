@@ -74,7 +74,7 @@ func Run(ctx context.Context, config Config) error {
 		output: output{path: config.Dir.Log("etcd"), mirror: config.Mirror},
 		peers:  surveyor{askAgents: config.AskAgents},
 		retry:  time.NewTimer(0),
-		status: cluster.KeeperStatus{OrdersFormat: store.Format, PID: os.Getpid()},
+		status: cluster.KeeperStatus{OrdersFormat: store.Format, Level: cluster.CurrentLevel, PID: os.Getpid()},
 	}
 	if k.journal, err = store.OpenJournal(k.Dir); err != nil {
 		return err

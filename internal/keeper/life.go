@@ -132,13 +132,13 @@ func (k *keeper) onPulse(v vitals) {
 		k.enter(cluster.KeeperRunning, reason)
 	}
 
-	switch patience := k.orders.Patience; {
+	switch patience, hangAfter := k.orders.Patience, k.orders.Etcd.Stretch(k.HangAfter); {
 	case !l.served && patience > 0 && l.stalled >= patience && k.memory.onTrial(k.orders, l.change):
 		k.restart()
 		k.revert(l.change, l.failure(patience))
-	case l.silent >= k.HangAfter:
+	case l.silent >= hangAfter:
 		k.stop()
-		k.died(l.change, etcdlog.Death{Cause: fmt.Sprintf("it neither answered nor worked for %s, and was stopped", k.HangAfter)}, true)
+		k.died(l.change, etcdlog.Death{Cause: fmt.Sprintf("it neither answered nor worked for %s, and was stopped", hangAfter)}, true)
 	}
 }
 
@@ -147,7 +147,7 @@ func (k *keeper) onExit() {
 	k.stop()
 	death := etcdlog.Explain(k.output.tail())
 	if l.signalled() {
-		death = etcdlog.Death{}
+		death = etcdlog.Death{Blame: etcdlog.Signal}
 	}
 	death.Cause = cmp.Or(death.Cause, l.cmd.ProcessState.String())
 	// One kill from outside says nothing about a change; a second may be the
@@ -164,7 +164,7 @@ func (k *keeper) died(c change, death etcdlog.Death, damning bool) {
 		k.record("EtcdExited", true, "etcd exited: "+death.Cause)
 	}
 	if death.Blame != etcdlog.Removal {
-		k.exits.add(k.status.Member, c.Revision, death.Cause, time.Now())
+		k.exits = append(k.exits, exit{time.Now(), k.status.Member, c.Revision, death.Cause, death.Blame == etcdlog.Signal})
 	}
 	k.enter(cluster.KeeperWaiting, "etcd exited: "+death.Cause)
 	if damning && k.memory.onTrial(k.orders, c) {

@@ -27,11 +27,11 @@ var snapshotApplied = []byte(`"msg":"applied snapshot"`)
 
 // awaitStall closes stalled if etcd, whose output begins at offset, applies a
 // snapshot soon after its start and then does not serve.
-func awaitStall(p *process, output *os.File, offset int64, stalled chan<- struct{}) {
+func awaitStall(p *process, output *os.File, offset int64, grace time.Duration, stalled chan<- struct{}) {
 	for began, applied := time.Now(), false; applied || time.Since(began) < stallWindow; {
 		pause := stallPoll
 		if applied {
-			pause = stallGrace
+			pause = grace
 		}
 		select {
 		case <-p.serving:

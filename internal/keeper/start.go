@@ -147,7 +147,7 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 		go hastenElection(p, o, program.Version)
 	}
 	if !k.history.hastened {
-		go awaitStall(p, k.output.file, k.output.run, k.etcd.stall)
+		go awaitStall(p, k.output.file, k.output.run, program.Stretch(stallGrace), k.etcd.stall)
 	}
 	k.status.EtcdPID = p.pid()
 	k.enter(cluster.KeeperStarting, "")

@@ -41,7 +41,7 @@ func (s *surveyor) survey(ctx context.Context, o cluster.Orders, ownLog bool) (l
 
 	// The calls are not cancelled on an early return, for the sake of the peers' logs.
 	calls, cancel := context.WithCancel(ctx)
-	time.AfterFunc(surveyTime, cancel)
+	time.AfterFunc(o.Etcd.Stretch(surveyTime), cancel)
 	said, lists := make(chan []cluster.Report, len(peers)), make(chan *cluster.MemberList, len(peers))
 	for _, peer := range peers {
 		client := s.pool.At(peer)

@@ -40,7 +40,7 @@ func (k *keeper) abandoned() bool {
 // publish writes the status if it has changed.
 func (k *keeper) publish() {
 	k.status.Crashes, k.status.Cause = k.history.crashes, k.history.cause
-	k.status.RecentExits, k.status.LastExit = k.exits.recent(k.status.Member, k.status.Revision, time.Now())
+	k.exits.report(&k.status, time.Now())
 	k.status.Reverted = k.memory.reversion(k.orders)
 	if k.status != k.published && !k.superseded() && writeStatus(k.Dir, k.status) == nil {
 		k.published = k.status

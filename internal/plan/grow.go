@@ -59,7 +59,7 @@ func (v *view) candidates() []*cluster.Node {
 func (v *view) unready(n *cluster.Node) *Decision {
 	a := v.agent(n)
 	switch {
-	case a == nil && v.since(v.sighting(n).AgentSilence.Since) < unhealthyAfter:
+	case a == nil && v.since(v.sighting(n).AgentSilence.Since) < v.damping():
 		return wait("waiting for the agent on %s", n.Name)
 	case a == nil:
 		return remark("%s is absent: its agent does not answer; start it, or run `quorate remove %[1]s`", n.Name)
@@ -212,12 +212,12 @@ func (v *view) promoteLearner() *Decision {
 // moreComing reports whether another learner will be added in a moment, which
 // it could not for 5 s after a promotion.
 func (v *view) moreComing() bool {
-	if slices.ContainsFunc(v.ownLearners(), func(n *cluster.Node) bool { return !v.following(n) && v.since(n.Since).Abs() > unhealthyAfter }) {
+	if slices.ContainsFunc(v.ownLearners(), func(n *cluster.Node) bool { return !v.following(n) && v.since(n.Since).Abs() > v.damping() }) {
 		return false
 	}
 	return slices.ContainsFunc(v.spares(), func(n *cluster.Node) bool {
 		d := v.unready(n)
-		return d == nil || d.Due && n.Setback == nil && v.since(n.Since).Abs() < unhealthyAfter
+		return d == nil || d.Due && n.Setback == nil && v.since(n.Since).Abs() < v.damping()
 	})
 }
 

@@ -103,7 +103,7 @@ func (v *view) rebuild(n *cluster.Node, why string) *Decision {
 func (v *view) withdrawLearner() *Decision {
 	own := prefer(v.ownLearners(), v.following)
 	for _, n := range filter(v.learners(), not(doomed)) {
-		patience := learnerPatience
+		patience := v.rec.Stretch(learnerPatience)
 		if n.Agentless {
 			patience = max(patience, v.rec.Spec.Repair.ReplaceAfterOrDefault())
 		}

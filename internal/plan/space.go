@@ -153,7 +153,7 @@ func (v *view) cureNoSpace() *Decision {
 		return wait("etcd is out of space; waiting for every member to answer")
 	case v.rec.Compacted != 0 && len(full) == 0:
 		return v.act(Action{Kind: Disarm, Alarm: alarms[0]}, "disarm the NOSPACE alarm: every member is within its quota")
-	case v.rec.Compacted == 0 || revision > v.rec.Compacted && v.since(v.leader.Defragged).Abs() > unhealthyAfter:
+	case v.rec.Compacted == 0 || revision > v.rec.Compacted && v.since(v.leader.Defragged).Abs() > v.damping():
 		return v.edit().begin(cluster.Step{Kind: cluster.StepCompact, StoreRevision: revision, Reason: "etcd is out of space (NOSPACE)"}, nil).write()
 	}
 	n := full[0]

@@ -24,6 +24,9 @@ const (
 	Overrun
 	// Removal is how a member ends that finds itself out of the cluster.
 	Removal
+	// Signal is a kill from outside, such as the kernel's for memory. It leaves no
+	// last words, so Explain never finds it.
+	Signal
 )
 
 // Death is why etcd ended.
