@@ -8,10 +8,25 @@ import (
 )
 
 // LeastPatch returns the oldest release of a series from which etcd's upgrade
-// guides allow the next series; earlier ones have membership bugs.
+// guides allow the next series.
 func LeastPatch(series cluster.Version) cluster.Version {
+	series.Patch = map[int]int{5: 32, 6: 11}[series.Minor]
+	return series
+}
+
+// leastSoundPatch returns the oldest release of a series without the membership
+// bugs that an upgrade exposes. From there, an upgrade that has begun may go on.
+func leastSoundPatch(series cluster.Version) cluster.Version {
 	series.Patch = map[int]int{5: 26, 6: 11}[series.Minor]
 	return series
+}
+
+// UpgradeRisk says what is wrong with a release that is older than LeastPatch.
+func UpgradeRisk(v cluster.Version) string {
+	if v.Compare(leastSoundPatch(v.Series())) < 0 {
+		return "has known membership bugs"
+	}
+	return "checks too little for leftover v2 data"
 }
 
 // versions returns the etcd that each member runs, or last ran.
@@ -37,6 +52,24 @@ func (v *view) version(n *cluster.Node) cluster.Version {
 
 // checkVersion returns an error unless every member can go straight to an etcd.
 func (v *view) checkVersion(to cluster.Version) error {
+	if err := v.checkBegunVersion(to); err != nil {
+		return err
+	}
+	versions := v.versions()
+	if slices.ContainsFunc(versions, func(w cluster.Version) bool { return w.Series() == to.Series() }) {
+		return nil
+	}
+	for _, from := range versions {
+		if least := LeastPatch(from.Series()); to.Minor > from.Minor && from.Compare(least) < 0 {
+			return fmt.Errorf("etcd %s %s before an upgrade to %s; go to %s or a later %d.%d first", from, UpgradeRisk(from), to, least, from.Major, from.Minor)
+		}
+	}
+	return nil
+}
+
+// checkBegunVersion is checkVersion for an etcd that a member runs already, as
+// when kubeadm has upgraded it. Refusing would leave the cluster half-way.
+func (v *view) checkBegunVersion(to cluster.Version) error {
 	versions := v.versions()
 	if v.rec.Step != nil && v.rec.Step.Kind == cluster.StepRestart {
 		versions = append(versions, v.target().Version)
@@ -47,7 +80,7 @@ func (v *view) checkVersion(to cluster.Version) error {
 			return fmt.Errorf("etcd %s to %s skips a minor version; go to %s or a later %d.%d first", from, to, LeastPatch(between), between.Major, between.Minor)
 		case from.Minor-to.Minor > 1:
 			return fmt.Errorf("etcd %s to %s skips a minor version; go to %d.%d first", from, to, between.Major, between.Minor)
-		case to.Minor > from.Minor && from.Compare(LeastPatch(from.Series())) < 0:
+		case to.Minor > from.Minor && from.Compare(leastSoundPatch(from.Series())) < 0:
 			return fmt.Errorf("etcd %s has membership bugs that an upgrade to %s would expose; go to %s or a later %d.%d first",
 				from, to, LeastPatch(from.Series()), from.Major, from.Minor)
 		}
