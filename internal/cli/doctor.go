@@ -26,10 +26,11 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and say what to do about what is wrong",
-		Long: `Check this node's disk, space, ports, clock, peers, certificates, data directory,
-manifests and versions, and whether an etcd that runs here could be adopted. It
-needs no agent and changes nothing. Before installing, say what you plan with the
-flags; afterwards it knows.
+		Long: `Check this node's disk, space, mount options, address, ports, clock, certificates,
+data directory, manifests and versions, and whether an etcd that runs here could be
+adopted. In a cluster, every node also tries every port of every other. It needs no
+agent on this node and changes nothing. Before installing, say what you plan with
+the flags; afterwards it knows.
 
 The exit code is 1 if it finds a problem, and 0 if it finds only warnings.`,
 		Example: `  quorate doctor
@@ -91,7 +92,9 @@ func (a *app) introduce(ctx context.Context, s *doctor.Node, caKey string) {
 		}
 	}
 	s.ID, s.Record = d.Report.Node, d.Record
-	s.Address = cmp.Or(s.Address, d.Report.Address, kubeadmAddress(s.Kubeadm), cluster.Address{Host: "127.0.0.1", Port: cluster.DefaultPort})
+	if s.Address = cmp.Or(s.Address, d.Report.Address, kubeadmAddress(s.Kubeadm)); s.Address.IsZero() {
+		s.Address, s.AddressUnknown = cluster.Address{Host: "127.0.0.1", Port: cluster.DefaultPort}, true
+	}
 	if s.Record != nil {
 		s.TLS = d.TLS
 		_, s.Secrets, _ = agent.ReadRecord(s.Dir) // describeFromDisk has reported its error.

@@ -41,7 +41,9 @@ type Node struct {
 	Dir     store.Dir
 	ID      cluster.NodeID
 	Address cluster.Address
-	DataDir string
+	// AddressUnknown is set when Address is only the default.
+	AddressUnknown bool
+	DataDir        string
 	// Kubeadm is where kubeadm would keep its files.
 	Kubeadm kubeadm.Dir
 	// Peers are further nodes to reach, beyond those of the record.
@@ -72,14 +74,15 @@ type Foreign struct {
 
 // Examine runs every check. It takes a few seconds at most.
 func Examine(ctx context.Context, n Node) []Finding {
-	trips := make(chan []trip, 1)
-	go func() { trips <- n.visit(ctx) }()
+	surveyed := make(chan []outlook, 1)
+	go func() { surveyed <- n.survey(ctx) }()
 	disk := measureDisk(ctx, n.DataDir)
-	peers := <-trips
+	outlooks := <-surveyed
+	trips := outlooks[0].trips
 	return slices.Concat(
-		n.agent(), n.ports(), n.data(),
+		n.agent(), n.address(ctx), n.ports(), n.mount(), n.data(),
 		disk.sync(n.config()), disk.space(n.config()),
-		network(peers), clocks(peers), timing(n.config(), disk, peers),
+		n.peers(outlooks), clocks(trips), timing(n.config(), disk, trips),
 		n.certificates(), n.manifests(), n.versions(), n.adoption(),
 	)
 }

@@ -18,6 +18,7 @@ import (
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/reach"
 	"quorate.dev/quorate/internal/store"
 	"quorate.dev/quorate/test/harness"
 )
@@ -139,11 +140,11 @@ func TestMeasurementsAreJudged(t *testing.T) {
 
 	expect(t, timing(config, disk{p99: 40 * ms}, nil), "timing", OK)
 	expect(t, timing(config, disk{p99: 190 * ms}, nil), "timing", Warning, "fsync", "heartbeat to 300ms", "electionTimeout to 3s")
-	expect(t, timing(config, disk{p99: ms}, []trip{{name: "far", rtt: 130 * ms}}), "timing", Warning, "round trip to far", "heartbeat to 200ms")
+	expect(t, timing(config, disk{p99: ms}, []reach.Trip{{Name: "far", RTT: 130 * ms}}), "timing", Warning, "round trip to far", "heartbeat to 200ms")
 
-	expect(t, clocks([]trip{{name: "n2", skew: new(50 * ms)}}), "clock", OK)
-	expect(t, clocks([]trip{{name: "n2", skew: new(-3 * time.Second)}}), "clock", Warning, "n2 is 3s behind")
-	expect(t, clocks([]trip{{name: "n2", skew: new(10 * time.Minute)}}), "clock", Problem, "n2 is 10m0s ahead", "chrony")
+	expect(t, clocks([]reach.Trip{{Name: "n2", Skew: new(50 * ms)}}), "clock", OK)
+	expect(t, clocks([]reach.Trip{{Name: "n2", Skew: new(-3 * time.Second)}}), "clock", Warning, "n2 is 3s behind")
+	expect(t, clocks([]reach.Trip{{Name: "n2", Skew: new(10 * time.Minute)}}), "clock", Problem, "n2 is 10m0s ahead", "chrony")
 }
 
 func TestVersions(t *testing.T) {
@@ -152,7 +153,8 @@ func TestVersions(t *testing.T) {
 	}
 	expect(t, running(v1alpha1.MemberStatus{Version: "3.6.11"}, v1alpha1.MemberStatus{Role: v1alpha1.Spare}), "versions", OK)
 	mixed := running(v1alpha1.MemberStatus{Version: "3.5.9", AgentVersion: "1.0.0"}, v1alpha1.MemberStatus{Version: "3.5.30", AgentVersion: "1.1.0"})
-	expect(t, mixed, "versions", Warning, "3.5.9 has known membership bugs", "3.5.26")
+	expect(t, mixed, "versions", Warning, "3.5.9 has known membership bugs", "3.5.32")
+	expect(t, mixed, "versions", Warning, "3.5.30 checks too little for leftover v2 data", "3.5.32")
 	expect(t, mixed, "versions", Warning, "different etcd versions")
 	expect(t, mixed, "versions", Warning, "1.0.0, 1.1.0")
 	old := Node{Foreign: &Foreign{Version: cluster.Version{Major: 3, Minor: 4, Patch: 30}, Refusal: errors.New("it is too old")}}

@@ -46,6 +46,15 @@ func (n Node) ports() []Finding {
 	return c.orOKf(findings, "the six ports from %s are free, or this node's own", n.Address)
 }
 
+// mount looks for the option that keeps the node's copies of etcd from running.
+func (n Node) mount() []Finding {
+	const c check = "mount"
+	if err := store.CheckExecutable(n.Dir.Pinned()); err != nil {
+		return c.failf("mount it with the option exec, or give the agent a --dir on another filesystem", "etcd runs from a copy in %s, but %v", n.Dir, err)
+	}
+	return nil
+}
+
 func (n Node) data() []Finding {
 	const c check = "data"
 	const rebuilt = "with a quorum, quorate archives it and rebuilds the member; without one, see `quorate recover` and `quorate restore`"
@@ -130,7 +139,7 @@ func (n Node) versions() []Finding {
 			findings = append(findings, c.failf("bring etcd to one of those, one minor version at a time", "%v", err)...)
 		} else if least := plan.LeastPatch(v.Series()); v.Compare(least) < 0 {
 			findings = append(findings, c.warnf(fmt.Sprintf("go to %s or a later %d.%d; an upgrade to the next minor version needs that first", least, v.Major, v.Minor),
-				"etcd %s has known membership bugs", v)...)
+				"etcd %s %s", v, plan.UpgradeRisk(v))...)
 		}
 	}
 	if len(sorted) > 1 {

@@ -17,6 +17,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/etcdflags"
 	"quorate.dev/quorate/internal/etcd/etcdlog"
+	"quorate.dev/quorate/internal/store"
 )
 
 const checkTimeout = 20 * time.Second
@@ -31,6 +32,9 @@ var (
 func VersionOf(ctx context.Context, binary string) (cluster.Version, error) {
 	output, err := try(ctx, binary, "--version")
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		if errors.Is(err, fs.ErrPermission) {
+			failure.Err = cmp.Or(store.CheckExecutable(binary), failure.Err)
+		}
 		return cluster.Version{}, fmt.Errorf("cannot run %s: %w", binary, failure.Err)
 	}
 	match := versionLine.FindSubmatch(output)
