@@ -50,6 +50,9 @@ func (s *Service) enroll(ctx context.Context, k key, address cluster.Address) (b
 		return true, nil
 	}
 	h := s.host
+	if err := h.Dir.CheckExecutable(); err != nil {
+		return false, err
+	}
 	me, site := applicant{Enroll: plan.Enroll{Node: h.Node, Name: h.Name, Address: h.Address}}, h.DefaultSite()
 	if h.Pod == nil || h.Pod.Foreign() != nil {
 		m, f, err := s.inspect(ctx, k)

@@ -58,16 +58,25 @@ type Handover struct {
 	attempt attempt
 	// done is set while a released member runs on its own.
 	done bool
+	// resumed is set until an attempt that an earlier agent left has been looked at.
+	resumed bool
 	// imported is the latest answer to what another tool's manifest changes.
 	imported *cluster.Import
 }
 
 func attemptPath(dir store.Dir) string { return dir.Path("adopted", "attempt.json") }
 
-// OpenHandover takes up what an earlier agent left.
+// OpenHandover takes up what an earlier agent left. An attempt that is damaged is
+// begun again, since the record still calls for it.
 func OpenHandover(host Host) (*Handover, error) {
 	a, err := store.Load[attempt](attemptPath(host.Dir))
-	return &Handover{host: host, attempt: *cmp.Or(a, new(attempt))}, err
+	if damaged(err) {
+		slog.Warn("discarding a damaged file", "error", err)
+		err = nil
+	}
+	h := &Handover{host: host, attempt: *cmp.Or(a, new(attempt)), resumed: a != nil}
+	h.attempt.Began = time.Now() // The time for which the host was off is not etcd's to answer for.
+	return h, err
 }
 
 // Attempt returns how the latest change of hands stands.
@@ -95,7 +104,7 @@ func (h *Handover) save(a attempt) error {
 	}
 	slog.Info("handover", "step", a.Step, "release", a.Release != nil, "stage", a.Stage, "cause", a.Cause)
 	h.attempt = a
-	h.done = false
+	h.done, h.resumed = false, false
 	return nil
 }
 
@@ -176,10 +185,7 @@ func (h *Handover) tendTakeover(ctx context.Context, orders cluster.Orders) (err
 
 // judge ends the trial of the keeper's etcd, once it has served or failed.
 func (h *Handover) judge(orders cluster.Orders) error {
-	status, err := keeper.ReadStatus(h.host.Dir)
-	if err != nil {
-		return err
-	}
+	status, _ := keeper.ReadStatus(h.host.Dir) // The next keeper replaces one that is damaged.
 	switch k := cmp.Or(status, new(cluster.KeeperStatus)); {
 	case k.State == cluster.KeeperRunning && k.Run >= h.attempt.Step:
 		return h.advance(served, "")
@@ -206,8 +212,11 @@ func (h *Handover) overdue(orders cluster.Orders) bool {
 // tendRelease leaves it to the planner to see the member serve and book that.
 func (h *Handover) tendRelease(ctx context.Context, orders cluster.Orders) (err error) {
 	a, source := &h.attempt, h.host.source()
+	// Nothing starts a released process again after a reboot.
+	interrupted := h.resumed && a.Stage == onTrial && h.host.Pod == nil && len(h.host.listening(ctx)) == 0
+	h.resumed = false
 	switch {
-	case a.Stage == stopping:
+	case a.Stage == stopping || interrupted:
 		if startErr := source.release(ctx, orders, a.Release.List, a.Release.Binary); startErr == nil {
 			err = h.advance(onTrial, "")
 		} else if err = ctx.Err(); err == nil {

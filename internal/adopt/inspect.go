@@ -231,16 +231,22 @@ func (m *Member) checkPorts() error {
 
 // Site returns what stays particular to the node of an inspected member.
 func (m *Member) Site() *Site {
-	s := &Site{DataDir: m.process.DataDir(), Address: m.host.Address, Unit: m.unit, Manifest: m.manifest, Config: m.config, Listen: listenersOf(m.settings)}
-	for _, flag := range []string{"cert-file", "peer-cert-file"} {
-		data, _ := os.ReadFile(m.path(flag)) // etcd reads it at each handshake, and has answered one.
+	return &Site{
+		DataDir: m.process.DataDir(), Address: m.host.Address, Unit: m.unit, Manifest: m.manifest, Config: m.config,
+		Listen: listenersOf(m.settings), Hosts: hostsIn(m.path("cert-file"), m.path("peer-cert-file")),
+	}
+}
+
+// hostsIn returns the names and addresses in the certificates that can be read.
+func hostsIn(files ...string) (hosts []string) {
+	for _, file := range files {
+		data, _ := os.ReadFile(file)
 		if certs := certificates(data); len(certs) > 0 {
-			s.Hosts = append(s.Hosts, certs[0].DNSNames...)
+			hosts = append(hosts, certs[0].DNSNames...)
 			for _, ip := range certs[0].IPAddresses {
-				s.Hosts = append(s.Hosts, ip.String())
+				hosts = append(hosts, ip.String())
 			}
 		}
 	}
-	s.Hosts = slices.Compact(slices.Sorted(slices.Values(s.Hosts)))
-	return s
+	return slices.Compact(slices.Sorted(slices.Values(hosts)))
 }

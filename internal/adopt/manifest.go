@@ -155,7 +155,7 @@ func (s manifestSource) release(ctx context.Context, orders cluster.Orders, list
 // Site returns the node's site. Another tool's manifest has the last word on its
 // listeners, unless it is for another address or leaves them to the kubelet to spell.
 func (h Host) Site() (*Site, error) {
-	site, err := LoadSite(h.Dir)
+	site, err := h.loadSite()
 	if site = cmp.Or(site, h.DefaultSite()); err != nil || h.Pod == nil {
 		return site, err
 	}
@@ -207,7 +207,7 @@ func (s manifestSource) watch(ctx context.Context, target *cluster.Revision, kno
 	if h.Foreign = pod != nil; !h.Foreign || h.Busy != "" {
 		return h
 	}
-	site, err := LoadSite(s.Dir)
+	site, err := s.loadSite()
 	if err == nil && site != nil && site.Manifest == keyOf(pod) {
 		return h
 	}

@@ -39,7 +39,8 @@ func (s processSource) inspect(ctx context.Context, m *Member, config *v1alpha1.
 		config.Binary = m.command.Path
 	}
 	m.unit = supervisor.Unit
-	return strings.TrimSuffix(fmt.Sprintf("stop process %d, %s", m.process.PID, supervisor), ", "), nil
+	involves, err := supervisor.Describe(ctx)
+	return strings.TrimSuffix(fmt.Sprintf("stop process %d, %s", m.process.PID, involves), ", "), err
 }
 
 // checkCiphers refuses suites with which no client could use quorate's ECDSA keys over TLS 1.2.
@@ -53,8 +54,8 @@ func checkCiphers(s foreign.Settings) error {
 func (s processSource) remember(ctx context.Context) (o *original, err error) {
 	o = new(original)
 	running := s.listening(ctx)
-	if len(running) == 0 {
-		site, err := LoadSite(s.Dir)
+	if len(running) == 0 || s.keeperRuns() {
+		site, err := s.loadSite()
 		o.Supervisor.Unit = cmp.Or(site, new(Site)).Unit
 		return o, err
 	}
@@ -67,13 +68,27 @@ func (s processSource) remember(ctx context.Context) (o *original, err error) {
 }
 
 func (s processSource) stop(ctx context.Context, o *original, _ cluster.Orders) error {
-	if err := o.Supervisor.Stop(ctx, o.Process, s.Address.String()); err != nil {
+	etcd := o.Process
+	// After a reboot the unit runs another process than the one that was remembered.
+	if running := s.listening(ctx); len(running) > 0 && o.Supervisor.Unit != "" && !etcd.Alive() {
+		if now, _ := running[0].Supervisor(ctx); now.Unit == o.Supervisor.Unit { // Any other is reported below.
+			etcd = running[0]
+		}
+	}
+	if err := o.Supervisor.Stop(ctx, etcd, s.Address.String()); err != nil {
 		return err
 	}
-	if running := s.listening(ctx); len(running) > 0 {
+	if running := s.listening(ctx); len(running) > 0 && !s.keeperRuns() {
 		return fmt.Errorf("something started etcd again, as process %d: have it let go of etcd, or start etcd by hand", running[0].PID)
 	}
 	return nil
+}
+
+// keeperRuns reports whether the etcd on this host is the keeper's, as it is when
+// the memory of a takeover was lost half-way.
+func (s processSource) keeperRuns() bool {
+	status, _ := keeper.ReadStatus(s.Dir) // Then none is known.
+	return status != nil && status.EtcdPID != 0 && store.Locked(s.Dir.KeeperLock())
 }
 
 func (s processSource) putBack(ctx context.Context, o *original, orders cluster.Orders) error {
@@ -100,7 +115,7 @@ func (s processSource) release(ctx context.Context, orders cluster.Orders, list 
 	if err != nil {
 		return err
 	}
-	site, err := LoadSite(s.Dir)
+	site, err := s.loadSite()
 	if err != nil {
 		return err
 	}
@@ -108,7 +123,7 @@ func (s processSource) release(ctx context.Context, orders cluster.Orders, list 
 		return err
 	}
 	if site != nil && site.Unit != "" {
-		return site.Unit.Run(ctx, argv)
+		return site.Unit.Run(ctx, argv, s.Address.String())
 	}
 	if len(foreign.Listening(ctx, s.Address.String())) > 0 {
 		return nil

@@ -101,6 +101,9 @@ func (s *Service) find(ctx context.Context) (*Member, error) {
 }
 
 func (s *Service) inspect(ctx context.Context, k key) (*Member, Finding, error) {
+	if err := s.host.Dir.CheckExecutable(); err != nil {
+		return nil, Finding{}, err
+	}
 	m, err := s.find(ctx)
 	if err != nil {
 		return nil, Finding{}, err

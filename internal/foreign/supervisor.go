@@ -74,15 +74,15 @@ func (p Process) loops(args []string) bool {
 	return loopWord.Match(script)
 }
 
-// String says what stopping the supervisor involves, for a plan.
-func (s Supervisor) String() string {
+// Describe says what stopping the supervisor involves, for a plan.
+func (s Supervisor) Describe(ctx context.Context) (string, error) {
 	switch {
 	case s.Unit != "":
-		return "block the systemd unit " + string(s.Unit)
+		return s.Unit.describeBlock(ctx)
 	case s.Loop != nil:
-		return fmt.Sprintf("end the shell loop (process %d) that would restart it", s.Loop.PID)
+		return fmt.Sprintf("end the shell loop (process %d) that would restart it", s.Loop.PID), nil
 	}
-	return ""
+	return "", nil
 }
 
 // Stop ends etcd so that the supervisor does not start it again. It fails, with
@@ -90,7 +90,7 @@ func (s Supervisor) String() string {
 func (s Supervisor) Stop(ctx context.Context, etcd Process, listens string) error {
 	switch {
 	case s.Unit != "":
-		if err := s.Unit.block(ctx); err != nil {
+		if err := s.Unit.block(ctx, listens); err != nil {
 			return err
 		}
 	case s.Loop != nil:

@@ -79,16 +79,80 @@ func systemctl(ctx context.Context, args ...string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
-// dropIn sorts after the user's own, so that it has the last word.
-func (u Unit) dropIn() string {
-	return filepath.Join("/etc/systemd/system", string(u)+".d", "zz-quorate.conf")
+const (
+	unitDir = "/etc/systemd/system"
+	// dropInName sorts after the user's own, so that it has the last word.
+	dropInName = "zz-quorate.conf"
+	// alone keeps a stop or a restart from spreading to the units that require this one.
+	alone = "--job-mode=ignore-dependencies"
+
+	// neverStarts blocks a unit. Masking would fail for one whose file is in /etc.
+	neverStarts = "[Unit]\nConditionPathExists=!/\n"
+	// runsNothing blocks a unit that others need to see active.
+	runsNothing = `[Service]
+Type=oneshot
+RemainAfterExit=yes
+Restart=no
+WatchdogSec=0
+ExecCondition=
+ExecStartPre=
+ExecStart=
+ExecStartPost=
+ExecReload=
+ExecStop=
+ExecStop=-/bin/true
+ExecStopPost=
+`
+)
+
+func (u Unit) dropIn() string { return filepath.Join(unitDir, string(u)+".d", dropInName) }
+
+func heading(address string) string { return "# Written by quorate for the etcd at " + address + ".\n" }
+
+// UnitHeldFor returns the unit that was blocked or released for the etcd at an
+// address, if its drop-in says so.
+func UnitHeldFor(address string) Unit {
+	files, _ := filepath.Glob(Unit("*").dropIn()) // The pattern is sound.
+	for _, file := range files {
+		if text, _ := os.ReadFile(file); bytes.HasPrefix(text, []byte(heading(address))) {
+			return Unit(strings.TrimSuffix(filepath.Base(filepath.Dir(file)), ".d"))
+		}
+	}
+	return ""
 }
 
-// block stops the unit and keeps it from starting, also at boot or as another's
-// dependency. Masking would fail for a unit whose file is in /etc.
-func (u Unit) block(ctx context.Context) error {
-	const never = "# quorate runs this etcd. `quorate release` hands it back.\n[Unit]\nConditionPathExists=!/\n"
-	return u.override(ctx, never, "stop")
+// related returns the units that the given properties of this one list.
+func (u Unit) related(ctx context.Context, properties string) ([]string, error) {
+	out, err := systemctl(ctx, "show", "--property="+properties, "--value", "--", string(u))
+	return slices.Compact(slices.Sorted(strings.FieldsSeq(out))), err
+}
+
+func (u Unit) describeBlock(ctx context.Context) (string, error) {
+	text := "block the systemd unit " + string(u)
+	dependents, err := u.related(ctx, "RequiredBy,RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo")
+	if len(dependents) > 0 {
+		text += " without stopping what depends on it (" + strings.Join(dependents, ", ") + ")"
+	}
+	return text, err
+}
+
+// block ends the unit's etcd and keeps it from starting, also at boot or as
+// another's dependency. The units that depend on it run on, and can start.
+func (u Unit) block(ctx context.Context, address string) error {
+	const why = "# quorate runs it. `quorate release` hands it back.\n"
+	bound, err := u.related(ctx, "RequisiteOf,BoundBy")
+	if err != nil {
+		return err
+	}
+	text, verb := neverStarts, "stop"
+	if len(bound) > 0 {
+		text, verb = runsNothing, "restart"
+	}
+	if err := u.override(ctx, heading(address)+why+text); err != nil {
+		return err
+	}
+	_, err = systemctl(ctx, verb, alone, "--no-block", "--", string(u))
+	return err
 }
 
 // Restore starts the unit as it was before it was blocked.
@@ -96,31 +160,46 @@ func (u Unit) Restore(ctx context.Context) error {
 	if err := store.Remove(u.dropIn()); err != nil {
 		return err
 	}
-	return u.reload(ctx, "start")
+	if _, err := systemctl(ctx, "daemon-reload"); err != nil {
+		return err
+	}
+	return u.start(ctx)
 }
 
-// Run starts the unit with another command line in place of its own.
-func (u Unit) Run(ctx context.Context, argv []string) error {
+// Run starts the unit with another command line, for the etcd at an address, in
+// place of its own.
+func (u Unit) Run(ctx context.Context, argv []string, address string) error {
 	// etcd refuses to start with a variable that a flag shadows.
-	return u.override(ctx, "# Written by `quorate release`: etcd as quorate last ran it.\n[Service]\n"+
-		"User=root\nEnvironment=\nEnvironmentFile=\nExecStart=\nExecStart="+ExecLine(argv)+"\n", "start")
+	err := u.override(ctx, heading(address)+"# `quorate release` left it as quorate last ran it.\n[Service]\n"+
+		"User=root\nEnvironment=\nEnvironmentFile=\nExecStart=\nExecStart="+ExecLine(argv)+"\n")
+	if err != nil {
+		return err
+	}
+	return u.start(ctx)
 }
 
-func (u Unit) override(ctx context.Context, text, verb string) error {
+func (u Unit) override(ctx context.Context, text string) error {
 	if err := os.MkdirAll(filepath.Dir(u.dropIn()), 0o755); err != nil {
 		return err
 	}
 	if err := store.WriteFile(u.dropIn(), []byte(text), 0o644); err != nil {
 		return err
 	}
-	return u.reload(ctx, verb)
+	_, err := systemctl(ctx, "daemon-reload")
+	return err
 }
 
-func (u Unit) reload(ctx context.Context, verb string) error {
-	if _, err := systemctl(ctx, "daemon-reload"); err != nil {
+// start leaves an etcd that runs alone.
+func (u Unit) start(ctx context.Context) error {
+	state, err := systemctl(ctx, "show", "--property=SubState", "--value", "--", string(u))
+	if err != nil {
 		return err
 	}
-	_, err := systemctl(ctx, verb, "--no-block", "--", string(u))
+	if state == "exited" { // It is active, and runs nothing.
+		_, err = systemctl(ctx, "restart", alone, "--no-block", "--", string(u))
+	} else {
+		_, err = systemctl(ctx, "start", "--no-block", "--", string(u))
+	}
 	return err
 }
 
