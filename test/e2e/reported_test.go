@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
@@ -132,9 +134,10 @@ func TestTheCheckThatHung(t *testing.T) {
 func TestFalseAlarms(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 3, "")
-	client := c.Node("n1").Client()
+	// The client's own Status method would make a connection for each call.
+	maintenance := pb.NewMaintenanceClient(c.Node("n1").Client().ActiveConnection())
 	logIndex := func() uint64 {
-		reply, err := client.Status(c.Context(), client.Endpoints()[0])
+		reply, err := maintenance.Status(c.Context(), &pb.StatusRequest{}, grpc.WaitForReady(true))
 		harness.Check(t, err)
 		return reply.RaftIndex
 	}
@@ -176,7 +179,8 @@ func TestFalseAlarms(t *testing.T) {
 }
 
 // connectionsTo lists the connections to the nodes' etcd and agents, including
-// those closed in the last minute, which the kernel still remembers.
+// those closed in the last minute, which the kernel still remembers at the end
+// that closed first.
 func connectionsTo(t *testing.T, c *harness.Cluster) map[string]bool {
 	t.Helper()
 	proc, err := procfs.NewDefaultFS()
@@ -189,8 +193,11 @@ func connectionsTo(t *testing.T, c *harness.Cluster) map[string]bool {
 		for _, s := range sockets {
 			local, remote := fmt.Sprintf("%s:%d", s.LocalAddr, s.LocalPort), fmt.Sprintf("%s:%d", s.RemAddr, s.RemPort)
 			for _, n := range c.Nodes() {
-				if remote == n.Address.String() || remote == n.Address.Agent() {
+				switch ports := []string{n.Address.String(), n.Address.Agent()}; {
+				case slices.Contains(ports, remote):
 					found[local+" to "+remote] = true
+				case slices.Contains(ports, local) && s.RemPort != 0:
+					found[remote+" to "+local] = true
 				}
 			}
 		}
