@@ -15,7 +15,19 @@ import (
 const ActWithin = 3 * time.Second
 
 // FreshFor returns how long after it began an observation may be acted on.
-func FreshFor(rec *cluster.Record, _ *cluster.Observation) time.Duration {
+//
+// A coordinator of the first level waits for no more than ActWithin, whatever the
+// timers. So that is the limit while there is one, and for a node that is due to
+// disrupt its own member while a silent voter could be one.
+func FreshFor(rec *cluster.Record, obs *cluster.Observation) time.Duration {
+	ownStep := rec.Step != nil && rec.Step.Node == obs.Self
+	for i := range rec.Nodes {
+		n := &rec.Nodes[i]
+		a := obs.Nodes[n.ID].Agent
+		if n.Votes() && !n.Agentless && (a == nil && ownStep || a != nil && a.Level < cluster.SecondLevel) {
+			return ActWithin
+		}
+	}
 	return rec.Stretch(ActWithin)
 }
 
@@ -141,6 +153,11 @@ func (v *view) blame(shaky []*cluster.Node) string {
 		return "it is the last voter"
 	}
 	down := filter(shaky, v.unhealthy)
+	for _, n := range down {
+		if p := v.causeOn(n); p != nil {
+			return n.Name + " is down: " + p.message
+		}
+	}
 	switch len(down) {
 	case 0:
 		return "waiting for " + names(shaky) + " to be ready"
