@@ -46,7 +46,7 @@ func (t *tenure) act(r *round, d plan.Decision) error {
 	if !t.fresh(r) {
 		return record.ErrStale
 	}
-	if err := call(t.ctx, t.observer.Member(*r.rec.Node(a.Via)), a); err != nil {
+	if err := call(t.ctx, r.rec.Record, t.observer.Member(*r.rec.Node(a.Via)), a); err != nil {
 		return err
 	}
 	switch a.Kind {
@@ -83,7 +83,7 @@ var eventKinds = map[plan.ActionKind]string{
 // too, because only it runs on while a machine is suspended.
 func (t *tenure) fresh(r *round) bool {
 	age := max(time.Since(r.began), time.Now().Round(0).Sub(r.began.Round(0)))
-	return age < plan.ActWithin && t.replica.Get().Position() == r.rec.Position()
+	return age < plan.FreshFor(r.rec.Record, r.obs) && t.replica.Get().Position() == r.rec.Position()
 }
 
 // takeOn makes a disruption part of the node's report before it begins.
@@ -98,12 +98,12 @@ func (t *tenure) takeOn(r *round, change func(*local)) error {
 	return err
 }
 
-func call(ctx context.Context, c *etcd.Client, a *plan.Action) error {
+func call(ctx context.Context, rec *cluster.Record, c *etcd.Client, a *plan.Action) error {
 	timeout := callTimeout
 	if a.Kind == plan.Compact {
 		timeout = compactTimeout
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, rec.Stretch(timeout))
 	defer cancel()
 	slog.Debug("calling etcd", "action", a.Kind, "member", a.Member, "peerURL", a.PeerURL)
 	switch a.Kind {

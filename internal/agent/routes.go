@@ -51,7 +51,17 @@ func (a *agent) routes() *agentapi.Server {
 	a.resetRoutes(s)
 	a.volumeRoutes(s)
 	a.rollbackRoutes(s)
+	// An older quorate would begin the new epoch with the part of the record that it knows.
+	agentapi.SetFence.Require(s, a.clusterLevel)
+	agentapi.FoundEpoch.Require(s, a.clusterLevel)
 	return s
+}
+
+func (a *agent) clusterLevel() cluster.Level {
+	if t := a.current.Load(); t != nil {
+		return t.replica.Get().Level()
+	}
+	return cluster.FirstLevel
 }
 
 // inCluster serves a call that an idle agent refuses.

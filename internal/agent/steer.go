@@ -186,6 +186,9 @@ func (t *tenure) writer(r *round) (*record.Writer, error) {
 			w.Witnesses = append(w.Witnesses, report.Address)
 		}
 	}
+	if err := t.replica.Flush(); err != nil {
+		return nil, err
+	}
 	if behind {
 		w.Spread(t.ctx)
 	}
@@ -220,7 +223,7 @@ func (t *tenure) heraldLoop() {
 }
 
 func (t *tenure) wake(n cluster.Node) {
-	ctx, cancel := context.WithTimeout(t.ctx, heartbeat)
+	ctx, cancel := context.WithTimeout(t.ctx, t.replica.Get().Stretch(heartbeat))
 	defer cancel()
 	_, _ = agentapi.Wake.Do(ctx, t.agents.At(t.observer.AgentAddress(n)), agentapi.None{}) // It looks again soon anyway.
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,10 +10,8 @@ import (
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/pace"
-	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/record"
-	"quorate.dev/quorate/internal/spec"
 )
 
 const (
@@ -27,52 +26,50 @@ func (t *tenure) submit(ctx context.Context, req plan.Request) (plan.Receipt, er
 	if err := t.pin(&req); err != nil {
 		return plan.Receipt{}, err
 	}
+	req.Level = agentapi.CallerLevel(ctx)
 	began := time.Now()
 	for pause := eager; ; pause = min(2*pause, heartbeat/4) {
 		receipt, err := t.forward(ctx, req, pause == eager)
-		if !agentapi.Unavailable(err) || time.Since(began) > submitPatience || !pace.Sleep(ctx, pause) {
+		if !agentapi.Unavailable(err) || time.Since(began) > t.replica.Get().Stretch(submitPatience) || !pace.Sleep(ctx, pause) {
 			return receipt, err
 		}
 	}
 }
 
-// pin resolves what a request refers to, so that it means the same if it has to
-// be sent again.
-func (t *tenure) pin(req *plan.Request) error {
-	rec := t.replica.Get().Record
-	if n := rec.Lookup(req.Remove); n != nil {
-		req.Remove = string(n.ID)
-	}
-	if req.Rollback != nil {
-		r, err := plan.RollbackTarget(rec, req.Rollback.To)
-		if err != nil {
-			return err
-		}
-		req.Rollback.To = r.Number
-	}
-	return nil
-}
-
-// forward makes one attempt. A first one goes by the last round's coordinator.
-func (t *tenure) forward(ctx context.Context, req plan.Request, first bool) (plan.Receipt, error) {
+// coordinator returns the node that coordinates. A first attempt goes by the last round's.
+func (t *tenure) coordinator(first bool) (*cluster.Node, error) {
 	t.mu.Lock()
 	coordinator := t.replica.Get().Node(t.local.hears)
 	t.mu.Unlock()
 	if coordinator == nil || !first {
 		r := t.look()
 		if coordinator = r.leader; coordinator == nil || r.obs.Nodes[coordinator.ID].Agent == nil {
-			return plan.Receipt{}, agentapi.TryAgain(errors.New(plan.Next(r.rec.Record, r.obs).Says))
+			return nil, agentapi.TryAgain(errors.New(plan.Next(r.rec.Record, r.obs).Says))
 		}
+	}
+	return coordinator, nil
+}
+
+// forward makes one attempt.
+func (t *tenure) forward(ctx context.Context, req plan.Request, first bool) (plan.Receipt, error) {
+	coordinator, err := t.coordinator(first)
+	if err != nil {
+		return plan.Receipt{}, err
 	}
 	if coordinator.ID == t.identity.ID {
 		return t.coordinate(ctx, req)
 	}
 	if req.Apply == nil && req.Rollback == nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, coordinateTimeout)
+		ctx, cancel = context.WithTimeout(ctx, t.replica.Get().Stretch(coordinateTimeout))
 		defer cancel()
 	}
-	return agentapi.Coordinate.Do(ctx, t.agents.At(t.observer.AgentAddress(*coordinator)), req)
+	receipt, err := agentapi.Coordinate.Do(ctx, t.agents.At(t.observer.AgentAddress(*coordinator)), req)
+	if errors.Is(err, agentapi.ErrTooOld) {
+		r := t.look()
+		err = cmp.Or(plan.CheckLevel(r.rec.Record, r.obs, req), fmt.Errorf("%s coordinates, and its quorate is too old for this; upgrade it first", coordinator.Name))
+	}
+	return receipt, err
 }
 
 // coordinate has the planner judge a request, and records it.
@@ -110,62 +107,4 @@ func (t *tenure) coordinate(ctx context.Context, req plan.Request) (plan.Receipt
 		receipt.Warnings = append(receipt.Warnings, warning)
 	}
 	return receipt, err
-}
-
-// complete fills in the parts of a request that take I/O to find out.
-func (t *tenure) complete(ctx context.Context, req *plan.Request) (warning string, err error) {
-	rec := t.replica.Get().Record
-	switch {
-	case req.RotateCA != nil:
-		to, err := pki.NewAuthority(t.secrets, &rec.Trust.Signer, time.Now())
-		req.RotateCA = &plan.RotateCA{To: to}
-		return "", err
-	case req.Rollback != nil:
-		r, err := plan.RollbackTarget(rec, req.Rollback.To)
-		if err == nil {
-			_, err = t.checkEverywhere(ctx, *r)
-		}
-		return "", err
-	case req.Apply == nil:
-		return "", nil
-	}
-	apply, target := *req.Apply, rec.Revision(rec.Target)
-	req.Apply = &apply
-	if err := spec.Validate(apply.Spec); err != nil {
-		return "", err
-	}
-	config := apply.Spec.Etcd
-	apply.Version, err = t.checkEverywhere(ctx, cluster.Revision{Config: config})
-	if err == nil || agentapi.Unavailable(err) || config.Binary != target.Config.Binary || config.Image != target.Config.Image {
-		return "", err
-	}
-	// The binary has gone, or differs between nodes, but its pinned copy may do.
-	var pinnedErr error
-	if apply.Version, pinnedErr = t.checkEverywhere(ctx, cluster.Revision{Config: config, Version: target.Version}); pinnedErr != nil {
-		return "", err
-	}
-	return fmt.Sprintf("etcd stays at %s: %v", target.Version, err), nil
-}
-
-// checkEverywhere returns the etcd that a revision would run on every node that answers.
-func (t *tenure) checkEverywhere(ctx context.Context, revision cluster.Revision) (cluster.Version, error) {
-	r := t.look()
-	var nodes []cluster.Node
-	var addresses []cluster.Address
-	for _, n := range r.rec.Nodes {
-		if report := r.obs.Nodes[n.ID].Agent; report != nil {
-			nodes, addresses = append(nodes, n), append(addresses, report.Address)
-		}
-	}
-	var version cluster.Version
-	for i, answer := range agentapi.Check.DoAll(ctx, t.agents, addresses, revision) {
-		switch {
-		case answer.Err != nil:
-			return version, fmt.Errorf("on %s: %w", nodes[i].Name, answer.Err)
-		case i > 0 && answer.Reply != version:
-			return version, fmt.Errorf("the spec's etcd is %s on %s but %s on %s; install the same on every node", version, nodes[0].Name, answer.Reply, nodes[i].Name)
-		}
-		version = answer.Reply
-	}
-	return version, nil
 }

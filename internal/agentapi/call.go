@@ -3,12 +3,14 @@ package agentapi
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"sync"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/store"
 )
 
 // Access says who may make a call.
@@ -54,9 +56,11 @@ func (c Call[Req, Reply]) Do(ctx context.Context, to *Client, req Req) (Reply, e
 	if to.local {
 		limit = 0 // The node's own agent may pass on a reply from every other.
 	}
-	client := connect.NewClient[Req, Reply](to.http, to.base+c.path,
+	client := connect.NewClient[Req, Reply](to.http, to.base+c.pathAt(Needs(req)),
 		connect.WithCodec(jsonCodec{}), connect.WithReadMaxBytes(limit), connect.WithAcceptCompression("gzip", nil, nil))
-	reply, err := client.CallUnary(ctx, connect.NewRequest(&req))
+	request := connect.NewRequest(&req)
+	request.Header().Set(levelHeader, strconv.Itoa(int(cluster.CurrentLevel)))
+	reply, err := client.CallUnary(ctx, request)
 	if err != nil {
 		var none Reply
 		return none, to.explain(err)
@@ -74,22 +78,32 @@ func (c Call[Req, Reply]) Handle(s *Server, serve func(context.Context, Req) (Re
 	if c.access == Anyone {
 		limit = maxOpenMessage
 	}
-	s.routes[c.path] = route{c.access, connect.NewUnaryHandlerSimple(c.path,
-		func(ctx context.Context, req *Req) (*Reply, error) {
-			reply, err := serve(ctx, *req)
-			if err != nil {
-				return nil, toWire(err)
-			}
-			return &reply, nil
-		}, connect.WithCodec(jsonCodec{}), connect.WithReadMaxBytes(limit))}
+	handler := connect.NewUnaryHandler(c.path, func(ctx context.Context, req *connect.Request[Req]) (*connect.Response[Reply], error) {
+		reply, err := serve(context.WithValue(ctx, levelKey{}, statedLevel(req.Header())), *req.Msg)
+		if err != nil {
+			return nil, toWire(err)
+		}
+		return connect.NewResponse(&reply), nil
+	}, connect.WithCodec(jsonCodec{strict: true}), connect.WithReadMaxBytes(limit))
+	for level := cluster.FirstLevel; level <= cluster.CurrentLevel; level++ {
+		s.routes[c.pathAt(level)] = route{c.access, handler}
+	}
 }
 
 // jsonCodec lets connect carry the plain Go types that are also stored on disk.
-type jsonCodec struct{}
+// A request is read strictly, so that none is carried out in part. A reply may
+// say more than the caller knows.
+type jsonCodec struct{ strict bool }
 
-func (jsonCodec) Name() string                       { return "json" }
-func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
-func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+func (jsonCodec) Name() string                  { return "json" }
+func (jsonCodec) Marshal(v any) ([]byte, error) { return json.Marshal(v) }
+
+func (c jsonCodec) Unmarshal(data []byte, v any) error {
+	if c.strict {
+		return store.UnmarshalStrictly(data, v)
+	}
+	return json.Unmarshal(data, v)
+}
 
 // Answer is one agent's reply, or its error.
 type Answer[Reply any] struct {

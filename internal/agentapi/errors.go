@@ -13,6 +13,9 @@ import (
 // ErrNoAgent means that nothing listens on the state directory's socket.
 var ErrNoAgent = errors.New("no agent is running")
 
+// ErrTooOld means that the agent does not know a call.
+var ErrTooOld = errors.New("too old for this; upgrade quorate there")
+
 type unavailableError struct{ error }
 
 func (e unavailableError) Unwrap() error { return e.error }
@@ -40,14 +43,14 @@ func (c *Client) explain(err error) error {
 	switch {
 	case !ok:
 		return TryAgain(err)
-	case connect.IsWireError(err) && wire.Code() == connect.CodeFailedPrecondition:
+	case connect.IsWireError(err) && (wire.Code() == connect.CodeFailedPrecondition || wire.Code() == connect.CodeInvalidArgument):
 		return errors.New(wire.Message())
 	case wire.Code() == connect.CodeDeadlineExceeded:
 		return TryAgain(fmt.Errorf("the agent %s did not answer: %w", c.where, context.DeadlineExceeded))
 	case connect.IsWireError(err):
 		return TryAgain(errors.New(wire.Message()))
 	case wire.Code() == connect.CodeUnimplemented:
-		return fmt.Errorf("the agent %s is too old for this; upgrade quorate there", c.where)
+		return fmt.Errorf("the agent %s is %w", c.where, ErrTooOld)
 	case c.local && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):
 		return TryAgain(fmt.Errorf("%w %s; start one with `quorate agent` or `quorate up`, or name its directory with --dir", ErrNoAgent, c.where))
 	case c.local && errors.Is(err, fs.ErrPermission):

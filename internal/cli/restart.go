@@ -8,12 +8,24 @@ import (
 
 func (a *app) restartCommand() *cobra.Command {
 	return a.changeCommand(&cobra.Command{
-		Use:   "restart",
-		Short: "Restart every member in turn",
+		Use:   "restart [NAME]",
+		Short: "Restart every member in turn, or one",
 		Long: `Restart every member, one at a time: the unhealthy first, and the leader last,
-after it has handed over. A restart that would cost the quorum waits.`,
+after it has handed over. With a name or a member ID, restart only that one.
+A restart that would cost the quorum waits; 'quorate cancel' gives it up.`,
 		Example: `  quorate restart
+  quorate restart n2
   quorate restart --dry-run`,
-		Args: needs(),
-	}, func([]string) (plan.Request, error) { return plan.Request{Restart: true}, nil })
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			}
+			return needs("NAME")(cmd, args)
+		},
+	}, func(args []string) (plan.Request, error) {
+		if len(args) == 1 {
+			return plan.Request{RestartNode: args[0]}, nil
+		}
+		return plan.Request{Restart: true}, nil
+	})
 }

@@ -54,6 +54,7 @@ func (a *app) verbs() []section {
 			a.removeCommand(),
 			a.maintenanceCommand(),
 			a.defragCommand(),
+			a.cancelCommand(),
 			a.certsCommand(),
 			a.releaseCommand(),
 		}},

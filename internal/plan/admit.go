@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +22,9 @@ func Admit(rec *cluster.Record, obs *cluster.Observation, req Request) (*cluster
 	if d := first(v, (*view).fenced, (*view).noQuorum, (*view).unsettledRecord); d != nil {
 		return nil, Receipt{}, NotNowError{d.Says}
 	}
+	if err := cmp.Or(v.checkSender(req), CheckLevel(rec, obs, req)); err != nil {
+		return nil, Receipt{}, err
+	}
 	a := &admission{edit: v.edit(), by: req.By}
 	if err := a.admit(req); err != nil {
 		return nil, Receipt{}, err
@@ -28,6 +32,9 @@ func Admit(rec *cluster.Record, obs *cluster.Observation, req Request) (*cluster
 	next := a.Record
 	if a.unchanged {
 		next = rec
+	}
+	if level := cluster.SpecLevel(next.Spec); level > cluster.SpecLevel(rec.Spec) {
+		a.warnings = append(a.warnings, fmt.Sprintf("the spec now needs feature level %d: quorate cannot be downgraded while it sets repair.rebuild", level))
 	}
 	receipt := Receipt{Goal: a.goal, Summary: a.says, Warnings: a.warnings}
 	receipt.Goal.After = next.Position()
@@ -57,6 +64,10 @@ func (a *admission) admit(req Request) error {
 		return a.rollback(req.Rollback.To)
 	case req.Restart:
 		return a.restart()
+	case req.RestartNode != "":
+		return a.restartNode(req.RestartNode)
+	case req.Cancel:
+		return a.cancel()
 	case req.Defrag:
 		return a.defrag()
 	case req.Remove != "":
@@ -218,7 +229,7 @@ func (a *admission) remove(ref string) error {
 		a.warnings = append(a.warnings, fmt.Sprintf("no spare is ready, so %d of %d voters remain, and the loss of one more stops etcd", len(staying), len(staying)+1))
 	}
 	leaver := a.Node(n.ID)
-	leaver.Leaving, leaver.Hold = a.by+" removed it", ""
+	leaver.Leaving, leaver.Hold = a.by+removedIt, ""
 	a.finish(n, cluster.StepHold).note("RemovalRequested", n, "%s asked to remove %s", a.by, n.Name)
 	return a.unpaused()
 }

@@ -12,7 +12,8 @@ import (
 // steps end, so a lost reply or a change of coordinator loses nothing.
 func (v *view) books() *Decision {
 	return first(v, (*view).bookRemovals, (*view).bookAdditions, (*view).bookRoles, (*view).bookAttributes,
-		(*view).bookDepartures, (*view).bookHandovers, (*view).bookRestarts, (*view).bookRevision, (*view).bookAlarms, (*view).bookTrust, (*view).bookTies)
+		(*view).bookDepartures, (*view).bookHandovers, (*view).bookRestarts, (*view).bookRestartRequests,
+		(*view).bookRevision, (*view).bookAlarms, (*view).bookTrust, (*view).bookTies)
 }
 
 func (v *view) bookRemovals() *Decision {

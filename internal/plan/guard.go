@@ -35,7 +35,7 @@ func (v *view) noQuorum() *Decision {
 		}
 	}
 	tolerated := len(v.voters()) - cluster.Quorum(len(v.voters()))
-	lost, brief := len(down) > tolerated, v.since(v.obs.NoQuorumSince) < 2*unhealthyAfter
+	lost, brief := len(down) > tolerated, v.since(v.obs.NoQuorumSince) < 2*v.damping()
 	switch {
 	case !lost && brief:
 		return wait("waiting for etcd to elect a leader")
@@ -65,7 +65,7 @@ func (v *view) silentCoordinator() *Decision {
 		return v.agent(n) != nil && v.agent(n).Hears == v.leader.ID
 	})
 	to := v.successor(v.leader)
-	patient := !v.leader.Agentless && v.since(v.sighting(v.leader).AgentSilence.Since) < coordinatorPatience
+	patient := !v.leader.Agentless && v.since(v.sighting(v.leader).AgentSilence.Since) < v.rec.Stretch(coordinatorPatience)
 	if heard || patient || to == nil {
 		return v.heldUp("the agent on %s, which coordinates, does not answer", v.leader.Name)
 	}

@@ -88,10 +88,10 @@ type rule func(*view) *Decision
 func rules() []rule {
 	return []rule{
 		(*view).resumeRemoval,
-		(*view).rebuildLost,
+		ifRebuilding((*view).rebuildLost),
 		(*view).withdrawLearner,
 		(*view).removeLeaver,
-		(*view).rebuildCorrupt,
+		ifRebuilding((*view).rebuildCorrupt),
 		(*view).replaceDead,
 		(*view).readdress,
 		(*view).addLearner,
@@ -117,7 +117,8 @@ func (v *view) next() *Decision {
 	if v.rec.Released {
 		return remark("nothing to do; the cluster has been released")
 	}
-	if d := first(v, (*view).fenced, (*view).twoEpochs, (*view).noQuorum, (*view).relaunch, (*view).silentCoordinator, (*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
+	if d := first(v, (*view).fenced, (*view).twoEpochs, (*view).noQuorum, (*view).relaunch, (*view).silentCoordinator, (*view).unfitCoordinator,
+		(*view).unsettledRecord, (*view).inheritRecord, (*view).books); d != nil {
 		return d
 	}
 	if v.rec.Step == nil {

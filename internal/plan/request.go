@@ -10,6 +10,8 @@ import (
 type Request struct {
 	// By says who asks, for the events: "a person on n1".
 	By string `json:"by"`
+	// Level is the feature level of the program that asks. Its agent sets it.
+	Level cluster.Level `json:"level,omitempty"`
 	// DryRun records nothing; the receipt lists the steps that would follow.
 	DryRun bool `json:"dryRun,omitempty"`
 
@@ -17,10 +19,12 @@ type Request struct {
 	Rollback *Rollback `json:"rollback,omitempty"`
 	Restart  bool      `json:"restart,omitempty"`
 	Defrag   bool      `json:"defrag,omitempty"`
-	// Remove, Hold and EndHold name a node, by name, member ID or node ID.
-	Remove  string `json:"remove,omitempty"`
-	Hold    string `json:"hold,omitempty"`
-	EndHold string `json:"endHold,omitempty"`
+	Cancel   bool      `json:"cancel,omitempty"`
+	// RestartNode, Remove, Hold and EndHold name a node, by name, member ID or node ID.
+	RestartNode string `json:"restartNode,omitempty"`
+	Remove      string `json:"remove,omitempty"`
+	Hold        string `json:"hold,omitempty"`
+	EndHold     string `json:"endHold,omitempty"`
 	// RotateLeaves reissues every node's certificates with new keys.
 	RotateLeaves bool      `json:"rotateLeaves,omitempty"`
 	RotateCA     *RotateCA `json:"rotateCA,omitempty"`
@@ -43,6 +47,8 @@ type Apply struct {
 	Retry bool `json:"retry,omitempty"`
 	// Version is the etcd that the nodes found for the spec. The coordinator sets it.
 	Version cluster.Version `json:"version,omitzero"`
+	// Base, if set, is what a merge was laid over. Only the merge calls carry it.
+	Base *Base `json:"-"`
 }
 
 // Rollback makes a new revision from an earlier one.

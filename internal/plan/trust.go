@@ -49,9 +49,11 @@ func (v *view) bookTrust() *Decision {
 	case t.Phase == cluster.SwitchingLeaves:
 		t.Phase = cluster.Switched
 		e.note("CARotation", nil, "every certificate comes from the new CA; the old one is trusted until `quorate certs rotate --ca --finish`")
-	default:
+	case t.Phase == cluster.DroppingOld:
 		t.Phase = cluster.NotRotating
 		e.note("CARotation", nil, "no member trusts the old CA any more")
+	default:
+		return stuck("the CA rotation is in the unknown phase %q; upgrade quorate on %s", t.Phase, v.name(v.obs.Self))
 	}
 	return e.write()
 }

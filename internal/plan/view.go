@@ -132,7 +132,9 @@ func (v *view) since(t time.Time) time.Duration {
 
 // overdue reports whether the step in flight began longer ago than the limit.
 // Another node's clock may have stamped it, so it is overdue in the future too.
-func (v *view) overdue(limit time.Duration) bool { return v.since(v.rec.Step.Began).Abs() > limit }
+func (v *view) overdue(limit time.Duration) bool {
+	return v.since(v.rec.Step.Began).Abs() > v.rec.Stretch(limit)
+}
 
 func (v *view) target() *cluster.Revision { return v.rec.Revision(v.rec.Target) }
 

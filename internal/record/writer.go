@@ -12,6 +12,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/store"
 )
 
 // Key is where the record lies in etcd.
@@ -46,10 +47,11 @@ type Writer struct {
 }
 
 // Check makes sure that etcd holds Base. It returns ErrStale, having taken it, if
-// etcd holds a newer record. Anything else there is replaced, and found says
-// what it was. The caller has seen that a majority holds nothing newer.
+// etcd holds a newer record, and store.ErrNewer if that is past this quorate's
+// level. Anything else there is replaced, and found says what it was.
+// The caller has seen that a majority holds nothing newer.
 func (w *Writer) Check(ctx context.Context) (found string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	ctx, cancel := context.WithTimeout(ctx, w.Base.Stretch(etcdTimeout))
 	defer cancel()
 	value, modRevision, err := w.Etcd.Get(ctx, Key)
 	if w.readOnly = etcd.ReadOnly(err); w.readOnly {
@@ -63,6 +65,8 @@ func (w *Writer) Check(ctx context.Context) (found string, err error) {
 	switch held, err := pki.Open(w.Replica.secrets, value); {
 	case modRevision == 0:
 		found = "missing"
+	case errors.Is(err, store.ErrNewer) && !w.supersedes(value):
+		return "", err
 	case err != nil:
 		found = "not written by a node of this cluster"
 	case held.Epoch.Cluster != w.Base.Epoch.Cluster:
@@ -76,6 +80,13 @@ func (w *Writer) Check(ctx context.Context) (found string, err error) {
 		return "", err
 	}
 	return found, nil
+}
+
+// supersedes reports whether Base comes after a record that cannot be read whole,
+// such as one that a restore has brought back.
+func (w *Writer) supersedes(sealed []byte) bool {
+	position, err := pki.PositionOf(w.Replica.secrets, sealed)
+	return err == nil && position.Compare(w.Base.Position()) < 0
 }
 
 func (w *Writer) swap(ctx context.Context, sealed []byte) error {
@@ -104,29 +115,23 @@ func (w *Writer) Write(ctx context.Context, next *cluster.Record) error {
 		return ErrStale
 	}
 	if !w.readOnly {
-		ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+		ctx, cancel := context.WithTimeout(ctx, w.Base.Stretch(etcdTimeout))
 		defer cancel()
 		if err := w.swap(ctx, sealed); err != nil {
 			return err
 		}
 	}
-	offer := agentapi.Offer{Sealed: sealed, Ballot: w.Ballot}
 	if w.readOnly {
-		// On this disk first, so that a restarted agent cannot offer two records at one position.
 		if err := w.obtainGrant(ctx); err != nil {
 			return err
 		}
-		if err := w.Replica.Offer(offer); err != nil {
-			return err
-		}
 	}
-	stored := make(chan error, 1)
-	go func() { stored <- w.Replica.Offer(offer) }()
-	holders := w.spread(ctx, offer, next.Position())
-	if <-stored != nil {
-		holders--
+	// On this disk first, so that a restarted agent cannot offer two records at one position.
+	offer := agentapi.Offer{Sealed: sealed, Ballot: w.Ballot}
+	if err := w.Replica.Offer(offer); err != nil {
+		return err
 	}
-	if holders < w.Need {
+	if w.spread(ctx, offer, next.Position()) < w.Need {
 		return errors.New("the record has not reached a majority of the voters' agents")
 	}
 	return nil
@@ -142,7 +147,7 @@ func (w *Writer) obtainGrant(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+	ctx, cancel := context.WithTimeout(ctx, w.Base.Stretch(agentTimeout))
 	defer cancel()
 	granted, stale := 0, own != w.Base.Position()
 	for _, answer := range agentapi.Grant.DoAll(ctx, w.Agents, w.Witnesses, w.Ballot) {
@@ -167,7 +172,7 @@ func (w *Writer) Spread(ctx context.Context) {
 
 // spread returns how many witnesses hold the record afterwards.
 func (w *Writer) spread(ctx context.Context, offer agentapi.Offer, position cluster.Position) (holders int) {
-	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+	ctx, cancel := context.WithTimeout(ctx, w.Base.Stretch(agentTimeout))
 	defer cancel()
 	for i, answer := range agentapi.StoreRecord.DoAll(ctx, w.Agents, w.Audience, offer) {
 		if answer.Err == nil && answer.Reply == position && slices.Contains(w.Witnesses, w.Audience[i]) {
