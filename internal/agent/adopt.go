@@ -23,7 +23,7 @@ func (a *agent) loadSite(dataDir string, newDataDir bool, process runner.Runner)
 		a.host.Pod = staticpod.New(a.Dir, a.Kubeadm)
 		process = a.host.Pod
 	}
-	adopted, err := adopt.LoadSite(a.Dir)
+	adopted, err := a.host.OpenSite(a.life)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/listen"
 	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/record"
@@ -141,7 +142,7 @@ func (a *agent) run(work func() error) {
 }
 
 func (a *agent) listenToNodes() (net.Listener, error) {
-	l, err := new(net.ListenConfig).Listen(a.life, "tcp", a.Address.Agent())
+	l, err := listen.TCP(a.life, a.Address.Agent())
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return nil, fmt.Errorf("the agent cannot listen on %s: %w", a.Address.Agent(), op.Err)
 	}

@@ -17,6 +17,7 @@ import (
 	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/reach"
 	"quorate.dev/quorate/internal/spec"
 	"quorate.dev/quorate/internal/store"
 )
@@ -60,10 +61,14 @@ func (a *agent) init(ctx context.Context, req agentapi.InitRequest) (plan.Receip
 	if err != nil {
 		return plan.Receipt{}, err
 	}
-	return plan.Receipt{
+	receipt := plan.Receipt{
 		Goal:    plan.Goal{Kind: plan.Joined, After: rec.Position(), Node: a.identity.ID},
 		Summary: fmt.Sprintf("founded cluster %s with etcd %s", rec.Epoch.Cluster, f.Version),
-	}, nil
+	}
+	if why, advice := reach.Doubt(ctx, a.Address); why != "" {
+		receipt.Warnings = append(receipt.Warnings, why+"; "+advice)
+	}
+	return receipt, nil
 }
 
 // planFounding checks everything that can be checked, and changes nothing.
@@ -85,6 +90,9 @@ func (a *agent) planCluster(ctx context.Context, req agentapi.InitRequest) (foun
 	site := a.site.Load()
 	f := founding{Token: rand.Text(), Spec: req.Spec, Bootstrap: req.Bootstrap, Secrets: pki.NewSecrets()}
 	if err := spec.Validate(req.Spec); err != nil {
+		return f, err
+	}
+	if err := a.Dir.CheckExecutable(); err != nil {
 		return f, err
 	}
 	if err := a.vacant(); err != nil {

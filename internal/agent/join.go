@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/reach"
 	"quorate.dev/quorate/internal/runner"
 )
 
@@ -108,6 +110,9 @@ func (a *agent) mayJoin() error {
 func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 	token, err := pki.ParseToken(text)
 	if err != nil {
+		return plan.Receipt{}, err
+	}
+	if err := cmp.Or(a.Dir.CheckExecutable(), reach.CheckOwn(ctx, a.Address, token.Addresses)); err != nil {
 		return plan.Receipt{}, err
 	}
 	a.awaitDeparture(ctx)

@@ -81,6 +81,8 @@ type local struct {
 	// release is the latest step in which the node took on handing its member back.
 	release  int64
 	handover cluster.Handover
+	// change holds a rollback that was asked for with no quorum.
+	change cluster.ChangeReport
 }
 
 // enter makes an idle node part of the cluster whose record is given. The
@@ -292,7 +294,7 @@ func (t *tenure) report() cluster.Report {
 	rec, l := t.replica.Get(), t.local
 	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
 	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
-	r.CannotStore = t.replica.CannotStore()
+	r.CannotStore, r.ChangeReport = t.replica.CannotStore(), l.change
 	r.Running = t.latest != nil && plan.Running(rec.Record, t.latest)
 	if fence := t.epochs.Fence(rec.Record); fence != nil {
 		r.Fence = fence.String()
