@@ -49,6 +49,10 @@ func CopyEtcd(dest string) error {
 // of that image, so its registry credentials and mirrors apply, and the image is
 // known to start here before anything stops.
 func (r *Runner) fetch(ctx context.Context, image string) (string, error) {
+	// Neither the pull pod nor the copy could run, and the image would get the blame.
+	if err := store.CheckExecutable(program(r.Dir)); err != nil {
+		return "", fmt.Errorf("etcd and its keeper run from copies in %s, but %w; mount it with the option exec, and then end the agent's process, whose container keeps the old options", r.Dir, err)
+	}
 	dest := r.copyOf(image)
 	if _, err := os.Stat(dest); err == nil {
 		return dest, os.Chtimes(filepath.Dir(dest), time.Time{}, time.Now())

@@ -40,10 +40,11 @@ func wrappedImage(pod *corev1.Pod) string {
 
 func isMark(v corev1.EnvVar) bool { return v.Name == imageVariable }
 
-// quorateCommand runs the node's own copy of quorate, which any image can run
-// because it is static.
+// program is the node's own copy of quorate, which any image can run because it is static.
+func program(dir store.Dir) string { return dir.Path("bin", "quorate") }
+
 func quorateCommand(dir store.Dir, args ...string) []string {
-	return literal(append([]string{dir.Path("bin", "quorate")}, args...))
+	return literal(append([]string{program(dir)}, args...))
 }
 
 // literal keeps the kubelet from expanding $(NAME) in a command.

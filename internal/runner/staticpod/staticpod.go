@@ -2,7 +2,8 @@
 //
 // The keeper runs a pinned copy of the image's etcd. So a new image, like any
 // other change, is first tried inside the running pod, where the keeper can undo
-// it in a second. Only once it serves does the manifest follow.
+// it in a second. Only once it serves, and the planner agrees to a second stop,
+// does the manifest follow.
 package staticpod
 
 import (
@@ -11,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"sync"
 	"time"
 
@@ -50,13 +50,17 @@ type Runner struct {
 	// keeper is the process last seen, and keeperImage the image of its pod.
 	keeper      foreign.Process
 	keeperImage string
+	// orders are those that Ensure was last given.
+	orders cluster.Orders
+	// postponed is the run that ends without a new pod.
+	postponed int64
 }
 
 var _ runner.Runner = (*Runner)(nil)
 
 // New returns the runner of a kubeadm node.
 func New(dir store.Dir, kube kubeadm.Dir) *Runner {
-	return &Runner{Dir: dir, Kubeadm: kube, Patience: 90 * time.Second, born: time.Now(), pins: runner.NewPins(dir)}
+	return &Runner{Dir: dir, Kubeadm: kube, Patience: 90 * time.Second, born: time.Now(), postponed: -1, pins: runner.NewPins(dir)}
 }
 
 // Manifest is the path of etcd's manifest.
@@ -149,9 +153,11 @@ func (r *Runner) Prune(keep []cluster.Program) error {
 // Ensure implements runner.Runner, but does not wait for the kubelet. It leaves
 // another tool's manifest alone. Call it again whenever the keeper's status
 // changes, and every few seconds.
-func (r *Runner) Ensure(_ context.Context, o cluster.Orders) error {
+func (r *Runner) Ensure(ctx context.Context, o cluster.Orders) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	last := r.orders
+	r.orders = o
 	pod, err := r.read()
 	switch {
 	case err != nil:
@@ -164,6 +170,9 @@ func (r *Runner) Ensure(_ context.Context, o cluster.Orders) error {
 		return r.write(wrap(r.lastPod(), r.Dir, o, o.Etcd.Image))
 	case wrappedImage(pod) == "":
 		return nil
+	}
+	if restarts(last, o) {
+		r.renewKeeper(ctx)
 	}
 	image, err := r.follow(o, wrappedImage(pod))
 	// Any other difference, such as a person's edit, is no reason to restart etcd.
@@ -222,24 +231,6 @@ func (r *Runner) Stop(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// runningImage returns the image of the pod whose keeper really runs, or nothing.
-func (r *Runner) runningImage() string {
-	if r.keeper.Alive() {
-		return r.keeperImage
-	}
-	if !store.Locked(r.Dir.KeeperLock()) {
-		return ""
-	}
-	for _, p := range foreign.Named("quorate") {
-		c, _ := p.Command() // One that has just ended is no keeper.
-		if image := c.Getenv(imageVariable); image != "" && slices.Contains(c.Args, string(r.Dir)) {
-			r.keeper, r.keeperImage = p, image
-			return image
-		}
-	}
-	return ""
 }
 
 // status returns the keeper's status, or an empty one.
