@@ -42,11 +42,11 @@ func (o *operator) campaign(ctx context.Context, lead func(context.Context)) err
 			pace.Sleep(ctx, period/4)
 		}
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-			Lock: &resourcelock.LeaseLock{
+			Lock: newestLock{ready: o.upgraded.Load, Interface: &resourcelock.LeaseLock{
 				LeaseMeta:  metav1.ObjectMeta{Namespace: manifests.Namespace, Name: manifests.Operator},
 				Client:     leases,
-				LockConfig: resourcelock.ResourceLockConfig{Identity: o.Node},
-			},
+				LockConfig: resourcelock.ResourceLockConfig{Identity: identity(o.Node)},
+			}},
 			LeaseDuration:   leaseDuration,
 			RenewDeadline:   renewDeadline,
 			RetryPeriod:     renewPeriod,

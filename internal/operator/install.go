@@ -18,13 +18,17 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/record"
 	"quorate.dev/quorate/internal/store"
 )
 
 // installCLI copies this program to the host. The copy is also the keeper's
 // command in etcd's pod; it is replaced by a rename, which a running keeper
-// does not notice.
+// does not notice. It refuses to downgrade a node whose record it cannot read.
 func installCLI(dir store.Dir) error {
+	if _, _, err := record.Read(dir); errors.Is(err, store.ErrNewer) {
+		return fmt.Errorf("the node keeps its quorate until the cluster's newer settings are taken out: %w", err)
+	}
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
 		return err

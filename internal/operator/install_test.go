@@ -1,8 +1,10 @@
 package operator
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -12,6 +14,8 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/store"
 )
 
 // kubeadmHost has etcd at 10.77.0.11, and its Node on a second network.
@@ -97,5 +101,21 @@ func TestTheAgentStaysWhenTheAPIServerIsMovedAway(t *testing.T) {
 	h.apiServer = nil
 	if diff := cmp.Diff(h.agent, agentPodOf(t, h)); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestANodeWithANewerRecordIsNotDowngraded(t *testing.T) {
+	dir := store.Dir(t.TempDir())
+	program := dir.Path("bin", "quorate")
+	if err := errors.Join(
+		store.Save(dir.Secrets(), pki.NewSecrets()),
+		store.WriteFile(dir.Record(), []byte(`{"format":99,"data":{}}`), 0o600),
+		store.WriteFile(program, []byte("newer"), 0o755),
+	); err != nil {
+		t.Fatal(err)
+	}
+	err := installCLI(dir)
+	if got, _ := os.ReadFile(program); !errors.Is(err, store.ErrNewer) || string(got) != "newer" {
+		t.Errorf("the program has %d bytes; %v", len(got), err)
 	}
 }

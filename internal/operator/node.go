@@ -60,6 +60,7 @@ func (o *operator) record(ctx context.Context) (*cluster.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout/2)
 	defer cancel()
 	description, err := agentapi.Describe.Do(ctx, o.agent, agentapi.None{})
+	o.upgraded.Store(description.Record != nil && description.Report.Level >= cluster.CurrentLevel)
 	if errors.Is(err, agentapi.ErrNoAgent) {
 		return nil, agentapi.TryAgain(fmt.Errorf("the agent on %s is not running; see the pod %s-%s in kube-system", o.Node, kubeadm.Agent, o.Node))
 	}
@@ -105,6 +106,11 @@ func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error
 	}
 	if o.mayBeFlapping(h.agent, pod) {
 		return nil
+	}
+	if h.agent == nil || h.agent.Spec.Containers[0].Image != o.image {
+		if err := installCLI(o.Dir); err != nil {
+			return err
+		}
 	}
 	mountBackups(pod, h.agent, record)
 	changed, err := kubeadm.WritePod(o.Kubeadm.Manifest(kubeadm.Agent), pod)

@@ -41,6 +41,8 @@ type operator struct {
 	image string
 	// fit is set while this node's agent can speak for the cluster.
 	fit atomic.Bool
+	// upgraded is set while that agent is in a cluster, and as new as the operator.
+	upgraded atomic.Bool
 	// addressHeld is when the host was last seen with the agent's address.
 	addressHeld time.Time
 }
@@ -51,7 +53,8 @@ func Run(ctx context.Context, c Config) error {
 	ctrllog.SetLogger(logger)
 	klog.SetLogger(logger)
 
-	if err := installCLI(c.Dir); err != nil {
+	// A newer quorate that the record needs stays, and tendNode says so.
+	if err := installCLI(c.Dir); err != nil && !errors.Is(err, store.ErrNewer) {
 		return fmt.Errorf("cannot install the CLI on the node: %w", err)
 	}
 	k, err := connect(ctx, c.Kubeadm)

@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -39,6 +40,11 @@ func (v *verdict) covers(etcd *v1alpha1.Etcd) bool {
 
 func (v *verdict) refused() bool { return v.problem != nil && !agentapi.Unavailable(v.problem) }
 
+func (v *verdict) refusedByAgents() bool {
+	_, lossy := errors.AsType[lossError](v.problem)
+	return v.refused() && !lossy
+}
+
 // retry spaces out the attempts with a spec that was refused. The cause may
 // pass, as when an image has yet to be pushed.
 type retry struct {
@@ -52,7 +58,7 @@ func (b *bridge) judge(etcd *v1alpha1.Etcd, problem error) {
 		b.retry = retry{}
 		defer b.kube.changes.Notify()
 	}
-	if v.refused() {
+	if v.refusedByAgents() {
 		b.retry.pause = min(max(2*b.retry.pause, firstRetry), longestRetry)
 		b.retry.at = time.Now().Add(b.retry.pause)
 	}
@@ -71,27 +77,36 @@ func (b *bridge) syncSpec(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if v := b.verdict.Load(); record != nil && inStep(etcd, record) && v.covers(etcd) && v.problem == nil {
+		return nil
+	}
+
+	// An edit that the cache shows may have been carried over already.
+	etcd, err = b.readWhole(ctx, record)
+	if _, lossy := errors.AsType[lossError](err); lossy {
+		b.judge(etcd, err)
+	}
+	if err != nil || etcd == nil {
+		return err
+	}
+	return b.carry(ctx, etcd, record)
+}
+
+// carry brings a resource and a record, which may be nil, a step closer.
+func (b *bridge) carry(ctx context.Context, etcd *v1alpha1.Etcd, record *cluster.Record) error {
 	if record != nil && inStep(etcd, record) {
 		b.judge(etcd, nil)
 		return nil
 	}
 	v := b.verdict.Load()
-	refused := v.covers(etcd) && v.refused()
+	refused := v.covers(etcd) && v.refusedByAgents()
+	switch {
 	// An edit that was refused must not stand in the way of one made on a node.
-	if refused && record != nil && adopted(etcd) && len(spec.Diff(baseOf(etcd).Spec, record.Spec)) > 0 {
+	case refused && record != nil && adopted(etcd) && len(spec.Diff(baseOf(etcd).Spec, record.Spec)) > 0:
 		return b.writeBack(ctx, etcd, record)
-	}
-	if record == nil && adopted(etcd) || refused && time.Now().Before(b.retry.at) {
+	case record == nil && adopted(etcd), refused && time.Now().Before(b.retry.at):
 		return nil
-	}
-
-	// An edit that the cache shows may have been carried over already.
-	readCtx, cancelRead := context.WithTimeout(ctx, passTimeout)
-	defer cancelRead()
-	if etcd, err = resource(readCtx, b.kube.live); err != nil || etcd == nil {
-		return err
-	}
-	if record == nil {
+	case record == nil:
 		return b.adopt(ctx, etcd)
 	}
 	// An edit that failed stays in the resource, as one that is refused, until a person takes it out.
@@ -106,6 +121,10 @@ func (b *bridge) syncSpec(ctx context.Context) error {
 	if changes := spec.Diff(record.Spec, want); len(changes) > 0 {
 		slog.Info("applying the resource", "changes", changes)
 		if err := b.submit(ctx, plan.Request{By: byResource, Apply: &plan.Apply{Spec: want}}); err != nil {
+			// A newer setting is due as soon as the last node is upgraded.
+			if cluster.SpecLevel(want) > record.Level() {
+				b.retry = retry{}
+			}
 			b.judge(etcd, err)
 			return err
 		}

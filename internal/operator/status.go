@@ -102,8 +102,10 @@ func report(etcd *v1alpha1.Etcd, s snapshot, silent error, v *verdict) v1alpha1.
 	case v.covers(etcd) && v.refused():
 		status.ObservedGeneration = etcd.Generation
 		status.Next = "the spec is refused: " + v.problem.Error()
-		// A fault of the cluster's own matters more.
-		if !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.Degraded) {
+		// A fault of the cluster's own matters more, and so keeps the reason.
+		if c := meta.FindStatusCondition(status.Conditions, v1alpha1.Degraded); c != nil && c.Status == metav1.ConditionTrue {
+			c.Message += "; also, " + status.Next
+		} else {
 			set(&status, v1alpha1.Degraded, metav1.ConditionTrue, "SpecRefused", v.problem.Error())
 		}
 	case v.covers(etcd):
@@ -127,7 +129,7 @@ func releasedStatus(etcd *v1alpha1.Etcd) v1alpha1.Status {
 // unknown keeps what was last known of the members, apart from their health.
 func unknown(last v1alpha1.Status, reason, message string) v1alpha1.Status {
 	status := *last.DeepCopy()
-	status.ObservedAt, status.Next = metav1.Now(), message
+	status.ObservedAt, status.Next, status.Problems = metav1.Now(), message, nil
 	for _, kind := range []string{v1alpha1.Available, v1alpha1.Progressing, v1alpha1.Degraded, v1alpha1.Upgradeable} {
 		set(&status, kind, metav1.ConditionUnknown, reason, message)
 	}

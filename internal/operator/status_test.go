@@ -45,6 +45,16 @@ func TestAGenerationIsObservedOnceItIsRecordedOrRefused(t *testing.T) {
 	}
 }
 
+func TestARefusalShowsBesideAFault(t *testing.T) {
+	s := calm()
+	set(&s.status, v1alpha1.Degraded, metav1.ConditionTrue, "MemberUnhealthy", "n2 is down")
+	status := report(new(v1alpha1.Etcd), s, nil, &verdict{problem: errors.New("n3 runs an older quorate")})
+	c := meta.FindStatusCondition(status.Conditions, v1alpha1.Degraded)
+	if want := "n2 is down; also, the spec is refused: n3 runs an older quorate"; c.Reason != "MemberUnhealthy" || c.Message != want {
+		t.Errorf("Degraded is %+v", c)
+	}
+}
+
 func TestGaugesAndTheClockCauseNoWrite(t *testing.T) {
 	old := calm().status
 	settle(&old, v1alpha1.Status{})
