@@ -52,6 +52,8 @@ type Status struct {
 	// Revision is the configuration that every member should run.
 	// +optional
 	Revision int64 `json:"revision"`
+	// Level is the feature level that every agent needs, for what the cluster uses.
+	Level int32 `json:"level,omitempty"`
 	// ObservedAt is when the members were asked.
 	// +optional
 	ObservedAt metav1.Time `json:"observedAt,omitzero"`
@@ -106,8 +108,10 @@ type MemberStatus struct {
 	Version string `json:"version"`
 	// AgentVersion is quorate's version.
 	AgentVersion string `json:"agentVersion,omitempty"`
-	ClientURL    string `json:"clientURL"`
-	PeerURL      string `json:"peerURL"`
+	// Level is the feature level of the node's agent.
+	Level     int32  `json:"level,omitempty"`
+	ClientURL string `json:"clientURL"`
+	PeerURL   string `json:"peerURL"`
 	// DBSize is the size of the database file, in bytes.
 	DBSize int64 `json:"dbSize,omitempty"`
 	// DBSizeInUse is the part of it that holds data.

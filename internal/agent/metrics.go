@@ -4,9 +4,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"net"
 	"time"
 
+	"quorate.dev/quorate/internal/listen"
 	"quorate.dev/quorate/internal/metrics"
 	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
@@ -37,11 +37,11 @@ func (t *tenure) serveMetrics(exporter *metrics.Exporter) error {
 	if err != nil {
 		return err
 	}
-	l, err := new(net.ListenConfig).Listen(t.ctx, "tcp", t.Address.Metrics())
+	l, err := listen.TCP(t.ctx, t.Address.Metrics())
 	if err != nil {
 		return err
 	}
-	return exporter.Serve(t.ctx, tls.NewListener(l, config), t.metricsState)
+	return exporter.Serve(t.ctx, listen.Authenticated(tls.NewListener(l, config)), t.metricsState)
 }
 
 func (t *tenure) metricsState() (metrics.State, error) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -47,6 +48,9 @@ func printStatus(s *stream, status *v1alpha1.Status) {
 			note(colour, m.Name, "%s", m.Message)
 		}
 	}
+	if versions := agentVersions(status.Members); len(versions) > 1 {
+		note(yellow, "quorate differs", "%s", strings.Join(versions, "; "))
+	}
 	for _, p := range furtherProblems(status) {
 		note(red, "Also wrong", "%s", p.Message)
 	}
@@ -61,6 +65,24 @@ func printStatus(s *stream, status *v1alpha1.Status) {
 		note(bold, "Step", "%s, for %s: %s", strings.TrimSpace(step.Kind+" "+step.Node), took, step.Reason)
 	}
 	note(bold, "Next", "%s", status.Next)
+}
+
+// agentVersions says which nodes run each version of quorate.
+func agentVersions(members []v1alpha1.MemberStatus) (versions []string) {
+	nodes := map[string][]string{}
+	for _, m := range members {
+		version := m.AgentVersion
+		if m.Level != 0 {
+			version += fmt.Sprintf(" (feature level %d)", m.Level)
+		}
+		if version != "" {
+			nodes[version] = append(nodes[version], m.Name)
+		}
+	}
+	for _, version := range slices.Sorted(maps.Keys(nodes)) {
+		versions = append(versions, version+" on "+strings.Join(nodes[version], ", "))
+	}
+	return versions
 }
 
 // furtherProblems returns those that no condition, member or next step has told of.

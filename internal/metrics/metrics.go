@@ -83,6 +83,8 @@ func (e *Exporter) Serve(ctx context.Context, l net.Listener, state func() (Stat
 	server := &http.Server{
 		Handler:           mux,
 		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       30 * time.Second,
+		MaxHeaderBytes:    8 << 10,
 		WriteTimeout:      30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),

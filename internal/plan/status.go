@@ -24,7 +24,7 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 	next := v.next()
 	found := v.problems(next)
 	status := v1alpha1.Status{
-		ClusterID: rec.Epoch.Cluster.String(), Epoch: rec.Epoch.Number, Revision: rec.Target,
+		ClusterID: rec.Epoch.Cluster.String(), Epoch: rec.Epoch.Number, Revision: rec.Target, Level: int32(rec.Level()),
 		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, found), Next: v.advise(next, found),
 		FailedRevision: rec.Revisions[len(rec.Revisions)-1].Failed,
 	}
@@ -56,7 +56,7 @@ func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
 		ClientURL: n.Address.ClientURL(), PeerURL: n.Address.PeerURL(),
 	}
 	if a := v.agent(n); a != nil {
-		m.AgentVersion = a.Version
+		m.AgentVersion, m.Level = a.Version, int32(a.Level.OrFirst())
 	}
 	if n.Member == 0 {
 		return m
