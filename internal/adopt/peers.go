@@ -40,6 +40,9 @@ type proved[T any] struct {
 	Body    T      `json:"body"`
 }
 
+// Needs returns the feature level of the request inside.
+func (p proved[T]) Needs() cluster.Level { return agentapi.Needs(p.Body) }
+
 // key is a CA, and the file that a person named for its key, if any.
 type key struct {
 	*CA
