@@ -6,6 +6,8 @@ package systemd
 import (
 	"fmt"
 	"io/fs"
+	"maps"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -81,45 +83,167 @@ func underSystemd(t *testing.T, c *legacy.Cluster, group *os.File) legacy.Style 
 	}
 }
 
-func TestAdoptAndReleaseAUnit(t *testing.T) {
+// host is a systemd that runs one member as etcd.service.
+type host struct {
+	*legacy.Member
+	t       *testing.T
+	cluster *legacy.Cluster
+	// first is systemd's process ID.
+	first string
+}
+
+// boot starts systemd, with further units by name.
+func boot(t *testing.T, units map[string]string) host {
+	t.Helper()
 	group := newGroup(t)
 	c := legacy.New(t, stock.V36, 1)
 	m := c.Members[0]
+	for name, text := range units {
+		c.File("host-n1/"+name, text)
+	}
 	m.Style = underSystemd(t, c, group)
 	m.Launch()
 	t.Cleanup(func() { t.Log(m.Process.Output()) })
 	m.WaitServing()
 	first, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", m.Process.PID()))
 	harness.Check(t, err)
-	inside := func(args ...string) *exec.Cmd {
-		return c.Command("nsenter", append([]string{"-t", strings.TrimSpace(string(first)), "-m", "-p", "-C"}, args...)...)
+	// The checkout may lie in a directory that boot.sh has covered.
+	c.Copy(m.Command().Path, c.Path("quorate"))
+	return host{m, t, c, strings.TrimSpace(string(first))}
+}
+
+func (h host) inside(args ...string) *exec.Cmd {
+	return h.cluster.Command("nsenter", append([]string{"-t", h.first, "-m", "-p", "-C"}, args...)...)
+}
+
+func (h host) systemctl(args ...string) string {
+	h.t.Helper()
+	return h.cluster.Sandbox.Run(h.inside(append([]string{"systemctl"}, args...)...)).OK()
+}
+
+func (h host) property(unit, name string) string {
+	h.t.Helper()
+	return h.systemctl("show", "--property="+name, "--value", unit)
+}
+
+// unitRuns checks who systemd runs etcd as; with no user, that it does not.
+func (h host) unitRuns(user string) {
+	h.t.Helper()
+	h.WaitServing()
+	pid := h.property("etcd", "MainPID")
+	if _, command := h.Running(); (pid == "0") != (user == "") || user != "" && strconv.Itoa(int(command.UID)) != user {
+		h.t.Fatalf("the unit's process is %s, and etcd's user %d; want the user %q", pid, command.UID, user)
 	}
-	// unitRuns checks who systemd runs etcd as; with no user, that it does not.
-	unitRuns := func(user string) {
+}
+
+// startAgent runs the agent from the packaged unit, with the test's paths.
+func (h host) startAgent(address string) {
+	h.t.Helper()
+	packaged, err := os.ReadFile("../../deploy/package/quorate.service")
+	harness.Check(h.t, err)
+	unit := h.cluster.File("quorate.service", strings.NewReplacer(
+		"[Unit]\n", "[Unit]\nDefaultDependencies=no\n", "/usr/bin/quorate", h.cluster.Path("quorate"), "/var/lib/quorate", string(h.Dir),
+		"/etc/quorate/agent.env", h.cluster.File("agent.env", "NAME=n1\nADDRESS="+address+"\n"),
+		// A container may not be allowed these.
+		"OOMScoreAdjust=", "#", "LimitNOFILE=", "#",
+	).Replace(string(packaged)))
+	h.cluster.Sandbox.Run(h.inside("cp", unit, "/etc/systemd/system")).OK()
+	h.systemctl("daemon-reload")
+	h.systemctl("restart", "quorate")
+}
+
+func (h host) awaitAgent() {
+	h.t.Helper()
+	harness.Eventually(h.t, "the agent answers", func() error {
+		conn, err := net.Dial("unix", h.Dir.Socket())
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
+
+func TestAdoptAndReleaseAUnit(t *testing.T) {
+	for name, relations := range map[string][]string{"required": {"Requires", "PartOf"}, "bound": {"Requires", "BindsTo", "Requisite"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			units := map[string]string{}
+			for _, relation := range relations {
+				units[relation+".service"] = "[Unit]\nDefaultDependencies=no\nAfter=etcd.service\n" + relation + "=etcd.service\n[Service]\nExecStart=/bin/sleep 1000\n"
+			}
+			adoptAndRelease(t, boot(t, units), slices.Sorted(maps.Keys(units)))
+		})
+	}
+}
+
+func adoptAndRelease(t *testing.T, h host, dependents []string) {
+	t.Helper()
+	processes := func() (pids []string) {
+		for _, unit := range dependents {
+			pids = append(pids, h.property(unit, "MainPID"))
+		}
+		return pids
+	}
+	var before []string
+	restartDependents := func() {
+		h.systemctl(append([]string{"restart"}, dependents...)...)
+		before = processes()
+	}
+	check := func(user string) {
 		t.Helper()
-		m.WaitServing()
-		pid := c.Sandbox.Run(inside("systemctl", "show", "--property=MainPID", "--value", "etcd")).OK()
-		if _, command := m.Running(); (pid == "0") != (user == "") || user != "" && strconv.Itoa(int(command.UID)) != user {
-			t.Fatalf("the unit's process is %s, and etcd's user %d; want the user %q", pid, command.UID, user)
+		h.unitRuns(user)
+		if now := processes(); !slices.Equal(now, before) || slices.Contains(now, "0") {
+			t.Fatalf("the processes of %v were %v, and are %v", dependents, before, now)
 		}
 	}
-	// The checkout may lie in a directory that boot.sh has covered.
-	c.Copy(harness.Binary(t), c.Path("quorate"))
-	c.Spawn(inside(c.Path("quorate"), "agent", "--dir", string(m.Dir), "--name", m.Name, "--address", m.Address.String()))
-	harness.Eventually(t, "the agent listens", func() error { _, err := os.Stat(m.Dir.Socket()); return err })
-	w := c.Write()
+	restartDependents()
+	h.startAgent(h.Address.String())
+	h.awaitAgent()
+	w := h.cluster.Write()
 
-	m.Run("adopt", "--yes", "-f", c.Spec("etcd: {extraArgs: {auth-token: nonsense}}")).Fails(1, "block the systemd unit etcd.service", "put back")
-	unitRuns("900")
-	m.Must("release", "--yes")
+	failed := h.Run("adopt", "--yes", "-f", h.cluster.Spec("etcd: {extraArgs: {auth-token: nonsense}}"))
+	check("900")
+	failed.Fails(1, "block the systemd unit etcd.service without stopping what depends on it ("+strings.Join(dependents, ", ")+")", "put back")
+	h.Must("release", "--yes")
 
-	m.Must("adopt", "--yes")
-	c.Sandbox.Run(inside("systemctl", "start", "etcd")).OK()
-	unitRuns("")
+	h.Must("adopt", "--yes")
+	h.systemctl("start", "etcd")
+	check("")
+	restartDependents()
+	check("")
 
-	m.Must("release", "--yes")
-	unitRuns("0")
-	c.Sandbox.Run(inside("systemctl", "restart", "etcd")).OK()
-	unitRuns("0")
+	// The unit is found again by its drop-in.
+	h.systemctl("stop", "quorate")
+	harness.Check(t, os.RemoveAll(h.Dir.Path("adopted")))
+	h.systemctl("start", "quorate")
+	h.awaitAgent()
+
+	h.Must("release", "--yes")
+	check("0")
+	h.systemctl("restart", "etcd")
+	h.unitRuns("0")
 	w.Verify()
+}
+
+func TestSystemdRestartsACrashedAgent(t *testing.T) {
+	t.Parallel()
+	h := boot(t, nil)
+	await := func(property, want string) {
+		t.Helper()
+		harness.Eventually(t, "the agent's "+property+" is "+want, func() error {
+			if got := h.property("quorate", property); got != want {
+				return fmt.Errorf("it is %s, and the unit is %s", got, h.property("quorate", "ActiveState"))
+			}
+			return nil
+		})
+	}
+	h.startAgent("no:such:address")
+	await("ActiveState", "failed")
+	await("ExecMainStatus", "2")
+
+	h.startAgent(h.Address.String())
+	h.awaitAgent()
+	h.systemctl("kill", "--kill-who=main", "--signal=SIGSEGV", "quorate")
+	await("NRestarts", "1")
+	h.awaitAgent()
 }
