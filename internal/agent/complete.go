@@ -52,6 +52,14 @@ func (t *tenure) complete(ctx context.Context, req *plan.Request) (warning strin
 		return "", err
 	}
 	config := apply.Spec.Etcd
+	switch base := apply.Base; {
+	case base == nil:
+	case !base.InForce(rec): // The planner asks again, since the checks take time.
+		return "", plan.ErrStaleBase
+	case base.KeepsEtcd:
+		apply.Version, err = t.checkEverywhere(ctx, cluster.Revision{Config: config, Version: target.Version})
+		return "", err
+	}
 	apply.Version, err = t.checkEverywhere(ctx, cluster.Revision{Config: config})
 	if err == nil || agentapi.Unavailable(err) || config.Binary != target.Config.Binary || config.Image != target.Config.Image {
 		return "", err

@@ -2,4 +2,7 @@ package agent
 
 import "quorate.dev/quorate/internal/agentapi"
 
-func (a *agent) rollbackRoutes(*agentapi.Server) {}
+func (a *agent) rollbackRoutes(s *agentapi.Server) {
+	agentapi.Merge.Handle(s, inCluster(a, (*tenure).merge))
+	agentapi.CoordinateMerge.Handle(s, inCluster(a, (*tenure).coordinateMerge))
+}

@@ -2,68 +2,152 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/spec"
 )
 
+// application is one run of `apply`.
+type application struct {
+	*app
+	file         *spec.File
+	merge, retry bool
+	consent      *consent
+	patience     *patience
+}
+
 func (a *app) applyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
-		Short: "Replace the spec, and roll out what changed",
-		Long: `Replace the whole spec: a field that the file leaves out returns to its default.
+		Short: "Change or replace the spec, and roll out what changed",
+		Long: `With --merge, lay the file over the spec in force: a field that it leaves out
+stays, a list replaces a list, and null unsets. Without it, replace the whole
+spec: a field that the file leaves out returns to its default.
+
 A change under spec.etcd makes a new revision, which is checked on every node and
 then rolled out one member at a time. If a member fails on it, the cluster goes
-back by itself, and apply exits 1 with etcd's reason.`,
-		Example: `  quorate spec > etcd.yaml
+back by itself, and apply exits 1 with etcd's reason.
+
+At a terminal, apply asks before another version of etcd, a smaller quota, or
+fewer backups. Without one it warns, and goes on.`,
+		Example: `  echo 'spec: {etcd: {quota: 8Gi}}' | quorate apply --merge -f -
+  quorate spec > etcd.yaml
   quorate apply -f etcd.yaml --dry-run
   quorate apply -f etcd.yaml`,
 		Args:       needs(),
-		SuggestFor: []string{"upgrade", "set", "edit"},
+		SuggestFor: []string{"upgrade", "set", "edit", "patch"},
 	}
 	file := fileFlag(cmd)
-	dryRun := cmd.Flags().Bool("dry-run", false, "print the difference and the steps, and change nothing")
-	retry := cmd.Flags().Bool("retry", false, "try settings that were rolled back before")
-	p := waitFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	run := &application{app: a, consent: consentFlags(cmd), patience: waitFlags(cmd)}
+	cmd.Flags().Lookup("dry-run").Usage = "print the difference and the steps, and change nothing"
+	cmd.Flags().BoolVar(&run.merge, "merge", false, "keep the fields that the file leaves out")
+	cmd.Flags().BoolVar(&run.retry, "retry", false, "try settings that were rolled back before")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if *file == "" {
 			return misusef("'%s' needs -f FILE", cmd.CommandPath())
 		}
-		wanted, err := a.readSpec(cmd.Context(), *file)
-		if err != nil {
+		if run.file, err = a.openSpec(cmd.Context(), *file); err != nil {
 			return err
 		}
-		n, err := a.member(cmd.Context())
-		if err != nil {
-			return err
+		if run.merge {
+			return run.mergeSpec(cmd.Context())
 		}
-		to := a.err
-		if *dryRun {
-			to = a.out
-		}
-		for _, line := range spec.Diff(n.Record.Spec, wanted) {
-			to.sayf("%s", line)
-		}
-		return a.change(cmd.Context(), n, p, plan.Request{DryRun: *dryRun, Apply: &plan.Apply{Spec: wanted, Retry: *retry}})
+		return run.replaceSpec(cmd.Context())
 	}
 	return cmd
+}
+
+func (a *application) replaceSpec(ctx context.Context) error {
+	wanted, err := a.file.Spec()
+	if err != nil {
+		return err
+	}
+	n, err := a.member(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.review(ctx, n, wanted, true); err != nil {
+		return err
+	}
+	return a.change(ctx, n, a.patience, a.request(wanted))
+}
+
+func (a *application) request(wanted v1alpha1.Spec) plan.Request {
+	return plan.Request{DryRun: a.consent.dryRun, Apply: &plan.Apply{Spec: wanted, Retry: a.retry}}
+}
+
+// review shows the difference, and warns of what it takes away. At a terminal
+// that needs consent.
+func (a *application) review(ctx context.Context, n *node, wanted v1alpha1.Spec, findsEtcd bool) error {
+	to := a.err
+	if a.consent.dryRun {
+		to = a.out
+	}
+	for _, line := range spec.Diff(n.Record.Spec, wanted) {
+		to.sayf("%s", line)
+	}
+	losses := spec.Losses(n.Record.Spec, wanted)
+	if len(losses) > 0 && !a.merge {
+		losses[len(losses)-1] += " (with --merge, a field that the file leaves out stays as it is)"
+	}
+	if findsEtcd {
+		was := n.Record.Revision(n.Record.Target).Version
+		is, err := a.etcdOf(ctx, n, wanted.Etcd)
+		if err != nil {
+			return err
+		}
+		if is != was {
+			losses = append([]string{fmt.Sprintf("etcd goes from %s to %s", was, is)}, losses...)
+		}
+	}
+	for _, line := range withWarnings(nil, losses) {
+		to.sayf("%s", line)
+	}
+	if len(losses) == 0 || a.consent.dryRun || !term.IsTerminal(int(a.in.Fd())) {
+		return nil
+	}
+	_, err := a.confirm(ctx, a.consent, nil, "Apply it?")
+	return err
+}
+
+// etcdOf returns the version that settings would run, as this node finds it.
+func (a *application) etcdOf(ctx context.Context, n *node, config v1alpha1.EtcdConfig) (cluster.Version, error) {
+	ctx, cancel := a.patience.boundCall(ctx)
+	defer cancel()
+	version, err := agentapi.Check.Do(ctx, n.Client, cluster.Revision{Config: v1alpha1.EtcdConfig{Binary: config.Binary, Image: config.Image}})
+	switch {
+	case ctx.Err() != nil:
+		return version, errors.Join(stopped(ctx, ""), errors.New("nothing was changed"))
+	case err != nil && !agentapi.Unavailable(err):
+		// The coordinator then refuses the spec, or keeps the pinned etcd, and says so.
+		return n.Record.Revision(n.Record.Target).Version, nil
+	}
+	return version, err
 }
 
 func fileFlag(cmd *cobra.Command) *string {
 	return cmd.Flags().StringP("file", "f", "", "the `file` with the Etcd object, in YAML or JSON; - is standard input")
 }
 
+func (a *app) openSpec(ctx context.Context, file string) (*spec.File, error) {
+	if file == "-" {
+		return spec.Load("standard input", a.input(ctx))
+	}
+	return spec.Open(file)
+}
+
 func (a *app) readSpec(ctx context.Context, file string) (v1alpha1.Spec, error) {
-	if file != "-" {
-		return spec.ReadFile(file)
-	}
-	s, err := spec.Read(a.input(ctx))
+	f, err := a.openSpec(ctx, file)
 	if err != nil {
-		return s, fmt.Errorf("standard input: %w", err)
+		return v1alpha1.Spec{}, err
 	}
-	return s, nil
+	return f.Spec()
 }

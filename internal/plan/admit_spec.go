@@ -15,6 +15,9 @@ func runs(r *cluster.Revision, config v1alpha1.EtcdConfig, version cluster.Versi
 }
 
 func (a *admission) apply(req Apply) error {
+	if req.Base != nil && !req.Base.InForce(a.v.rec) {
+		return ErrStaleBase
+	}
 	config := req.Spec.Etcd
 	if config.Image == "" { // Whatever runs now, also on nodes that join later.
 		config.Image = a.v.target().Config.Image

@@ -23,6 +23,8 @@ type decoder struct {
 	lines map[string]int
 	// text counts the bytes read, which aliases can multiply.
 	text int
+	// merging is set when the file is laid over a spec.
+	merging bool
 }
 
 func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
@@ -33,10 +35,14 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		return errorAt(n, "aliases make the spec larger than 1 MiB")
 	}
 	switch t := v.Type(); {
-	case isNull(n), t == reflect.TypeFor[v1alpha1.Status]():
+	case t == reflect.TypeFor[v1alpha1.Status]():
 		return nil
+	case isNull(n):
+		return d.unset(n, v, path)
 	case t.Kind() == reflect.Pointer:
-		v.Set(reflect.New(t.Elem()))
+		if v.IsNil() {
+			v.Set(reflect.New(t.Elem()))
+		}
 		return d.decode(n, v.Elem(), path)
 	case isScalar(t):
 		if want := setScalar(v, n); want != "" {
@@ -49,10 +55,23 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 	return d.mapping(n, v, path)
 }
 
+// unset reads a null. In a merge it must be written out: a heading whose lines are
+// commented out, or a template's empty variable, erases nothing.
+func (d *decoder) unset(n *yaml.Node, v reflect.Value, path string) error {
+	switch t := v.Type(); {
+	case !d.merging || !isBlank(n):
+		v.SetZero()
+	case t.Kind() != reflect.Map && (t.Kind() != reflect.Struct || isScalar(t)):
+		return errorAt(n, "%s has no value; write null to unset it, or leave it out to keep it", path)
+	}
+	return nil
+}
+
 func (d *decoder) list(n *yaml.Node, v reflect.Value, path string) error {
 	if n.Kind != yaml.SequenceNode {
 		return errorAt(n, "%s must be a list, such as [a, b], not %s", path, describe(n))
 	}
+	v.SetZero()
 	for i, item := range n.Content {
 		if err := d.element(item, v.Type().Elem(), fmt.Sprintf("%s[%d]", path, i), func(e reflect.Value) { v.Set(reflect.Append(v, e)) }); err != nil {
 			return err
@@ -97,10 +116,7 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string) error {
 func (d *decoder) entry(key, value *yaml.Node, v reflect.Value, parent string) error {
 	t, path := v.Type(), join(parent, key.Value)
 	if t.Kind() == reflect.Map {
-		if v.IsNil() {
-			v.Set(reflect.MakeMap(t))
-		}
-		return d.element(value, t.Elem(), path, func(e reflect.Value) { v.SetMapIndex(reflect.ValueOf(key.Value).Convert(t.Key()), e) })
+		return d.mapEntry(key, value, v, path)
 	}
 	known := fieldsOf(t)
 	i := slices.IndexFunc(known, func(f field) bool { return f.name == key.Value })
@@ -111,6 +127,21 @@ func (d *decoder) entry(key, value *yaml.Node, v reflect.Value, parent string) e
 		return nil // What Kubernetes keeps here says nothing about etcd.
 	}
 	return d.decode(value, v.FieldByIndex(known[i].index), path)
+}
+
+func (d *decoder) mapEntry(key, value *yaml.Node, v reflect.Value, path string) error {
+	if v.IsNil() {
+		v.Set(reflect.MakeMap(v.Type()))
+	}
+	name := reflect.ValueOf(key.Value).Convert(v.Type().Key())
+	switch {
+	case !d.merging || !isNull(value):
+		return d.element(value, v.Type().Elem(), path, func(e reflect.Value) { v.SetMapIndex(name, e) })
+	case isBlank(value):
+		return errorAt(value, `%s has no value; write null to remove it, or "" for an empty one`, path)
+	}
+	v.SetMapIndex(name, reflect.Value{})
+	return nil
 }
 
 // size bounds the exponent, on which the parser of quantities spends time without limit.
@@ -150,6 +181,9 @@ func setScalar(v reflect.Value, n *yaml.Node) (want string) {
 }
 
 func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
+
+// isBlank reports whether nothing at all was written for a null.
+func isBlank(n *yaml.Node) bool { return n.Value == "" }
 
 func describe(n *yaml.Node) string {
 	switch n.Kind {

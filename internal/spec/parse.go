@@ -26,59 +26,107 @@ import (
 // MaxSize is the size of the largest file, in bytes.
 const MaxSize = 1 << 20
 
-// ReadFile reads and checks the file at path.
-func ReadFile(path string) (v1alpha1.Spec, error) {
+// File is one Etcd object in YAML or JSON, as a person or `kubectl get` wrote it.
+// Its fields have yet to be checked.
+type File struct {
+	// name leads every error, unless it is empty.
+	name   string
+	object *yaml.Node
+}
+
+// Open reads the file at path.
+func Open(path string) (*File, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return v1alpha1.Spec{}, err
+		return nil, err
 	}
 	defer f.Close()
-	s, err := Read(f)
-	if err != nil {
-		return s, fmt.Errorf("%s: %w", path, err)
-	}
-	return s, nil
+	return Load(path, f)
 }
 
-// Read reads and checks a file from a stream, which need not end.
-func Read(r io.Reader) (v1alpha1.Spec, error) {
+// Load reads a file from a stream, which need not end.
+func Load(name string, r io.Reader) (*File, error) {
+	f := &File{name: name}
 	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	if err == nil {
+		f.object, err = parseObject(data)
+	}
+	if err != nil {
+		return nil, f.named(err)
+	}
+	return f, nil
+}
+
+// Parse reads and checks a whole spec.
+func Parse(data []byte) (v1alpha1.Spec, error) {
+	f, err := Load("", bytes.NewReader(data))
 	if err != nil {
 		return v1alpha1.Spec{}, err
 	}
-	return Parse(data)
+	return f.Spec()
 }
 
-// Parse reads and checks one Etcd object in YAML or JSON, as a person or
-// `kubectl get` wrote it.
-func Parse(data []byte) (v1alpha1.Spec, error) {
+// Spec returns the file as a whole spec, checked.
+func (f *File) Spec() (v1alpha1.Spec, error) { return f.decode(v1alpha1.Spec{}, false) }
+
+// Over returns base with the file laid over it, checked. As in a JSON merge patch,
+// mappings merge, a list replaces a list, and null unsets.
+func (f *File) Over(base v1alpha1.Spec) (v1alpha1.Spec, error) {
+	return f.decode(*base.DeepCopy(), true)
+}
+
+// NamesEtcd reports whether the file says which etcd to run.
+func (f *File) NamesEtcd() bool {
+	n := f.object
+	for _, key := range []string{"spec", "etcd"} {
+		if n = child(n, key); n == nil {
+			return false
+		}
+		if n.Kind == yaml.AliasNode {
+			n = n.Alias
+		}
+	}
+	return child(n, "binary") != nil || child(n, "image") != nil
+}
+
+func (f *File) decode(base v1alpha1.Spec, merging bool) (v1alpha1.Spec, error) {
+	etcd := v1alpha1.Etcd{Spec: base}
+	d := decoder{lines: map[string]int{}, merging: merging}
+	if err := d.decode(f.object, reflect.ValueOf(&etcd).Elem(), ""); err != nil {
+		return v1alpha1.Spec{}, f.named(err)
+	}
+	err := Validate(etcd.Spec)
+	if bad, ok := errors.AsType[*fieldError](err); ok && d.lines[bad.path] > 0 {
+		err = fmt.Errorf("line %d: %w", d.lines[bad.path], err)
+	} else if ok && merging {
+		err = fmt.Errorf("laid over the spec in force, %w", err)
+	}
+	if err != nil {
+		return v1alpha1.Spec{}, f.named(err)
+	}
+	return etcd.Spec, nil
+}
+
+func (f *File) named(err error) error {
+	if f.name == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %w", f.name, err)
+}
+
+func parseObject(data []byte) (*yaml.Node, error) {
 	if len(data) > MaxSize {
-		return v1alpha1.Spec{}, errors.New("the file is too large: a spec is at most 1 MiB")
+		return nil, errors.New("the file is too large: a spec is at most 1 MiB")
 	}
 	data, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
 	if err != nil {
-		return v1alpha1.Spec{}, err
+		return nil, err
 	}
 	doc, err := onlyDocument(respellJSON(data))
 	if err != nil {
-		return v1alpha1.Spec{}, err
+		return nil, err
 	}
-	if doc, err = object(doc); err != nil {
-		return v1alpha1.Spec{}, err
-	}
-	var etcd v1alpha1.Etcd
-	d := decoder{lines: map[string]int{}}
-	if err := d.decode(doc, reflect.ValueOf(&etcd).Elem(), ""); err != nil {
-		return v1alpha1.Spec{}, err
-	}
-	err = Validate(etcd.Spec)
-	if bad, ok := errors.AsType[*fieldError](err); ok && d.lines[bad.path] > 0 {
-		err = fmt.Errorf("line %d: %w", d.lines[bad.path], err)
-	}
-	if err != nil {
-		return v1alpha1.Spec{}, err
-	}
-	return etcd.Spec, nil
+	return object(doc)
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
@@ -107,7 +155,7 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 		err := dec.Decode(&doc)
 		switch {
 		case errors.Is(err, io.EOF) && only == nil:
-			return nil, errors.New(`the file is empty; to reset every field to its default, write "spec: {}"`)
+			return nil, errors.New(`the file is empty; a spec that sets no field is written "spec: {}"`)
 		case errors.Is(err, io.EOF):
 			return only, nil
 		case err != nil:

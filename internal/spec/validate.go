@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -61,6 +62,8 @@ func Validate(s v1alpha1.Spec) error {
 		require(lifetime >= 10*time.Second, "spec.certificates.lifetime", "must be at least 10s, not %s", lifetime),
 		require(slices.Contains([]string{"", "debug", "info", "warn", "error"}, s.LogLevel),
 			"spec.logLevel", "must be debug, info, warn or error, not %.60q", s.LogLevel),
+		require(slices.Contains([]v1alpha1.EtcdServers{"", v1alpha1.LocalEtcdServer, v1alpha1.AllVoters}, s.Kubernetes.EtcdServers),
+			"spec.kubernetes.etcdServers", "must be %s or %s, not %.60q", v1alpha1.LocalEtcdServer, v1alpha1.AllVoters, s.Kubernetes.EtcdServers),
 	)
 }
 
@@ -79,6 +82,7 @@ func validateEtcd(c v1alpha1.EtcdConfig) error {
 		validateTick("spec.etcd.electionTimeout", election, maxElectionTimeout),
 		require(election >= 5*heartbeat, "spec.etcd.electionTimeout", "must be at least five heartbeats (%s), not %s", 5*heartbeat, election),
 		validateArgs(c.ExtraArgs),
+		validateCiphers(c.ExtraArgs["cipher-suites"]),
 	)
 }
 
@@ -114,6 +118,14 @@ func validateArgs(args map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// validateCiphers wants a suite that fits the members' certificates. etcd starts
+// without one, and quorate's own calls use TLS 1.3, so nothing else would notice.
+func validateCiphers(suites string) error {
+	return require(suites == "" || strings.Contains(suites, "TLS_ECDHE_ECDSA_"), "spec.etcd.extraArgs.cipher-suites",
+		"would shut out every TLS 1.2 client: the members' certificates have ECDSA keys, and these suites are for RSA keys or for TLS 1.3; add %s",
+		tls.CipherSuiteName(tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256))
 }
 
 func oneLine(s string) bool { return !strings.ContainsFunc(s, unicode.IsControl) }

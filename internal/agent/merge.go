@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/pace"
+	"quorate.dev/quorate/internal/plan"
+)
+
+// merge hands a merge to whichever node coordinates.
+func (t *tenure) merge(ctx context.Context, req agentapi.MergeRequest) (agentapi.MergeReply, error) {
+	began := time.Now()
+	for pause := eager; ; pause = min(2*pause, heartbeat/4) {
+		reply, err := t.forwardMerge(ctx, req, pause == eager)
+		if !agentapi.Unavailable(err) || time.Since(began) > t.replica.Get().Stretch(submitPatience) || !pace.Sleep(ctx, pause) {
+			return reply, err
+		}
+	}
+}
+
+func (t *tenure) forwardMerge(ctx context.Context, req agentapi.MergeRequest, first bool) (agentapi.MergeReply, error) {
+	coordinator, err := t.coordinator(first)
+	if err != nil {
+		return agentapi.MergeReply{}, err
+	}
+	if coordinator.ID == t.identity.ID {
+		return t.coordinateMerge(ctx, req)
+	}
+	reply, err := agentapi.CoordinateMerge.Do(ctx, t.agents.At(t.observer.AgentAddress(*coordinator)), req)
+	if errors.Is(err, agentapi.ErrTooOld) {
+		r := t.look()
+		err = cmp.Or(plan.CheckLevel(r.rec.Record, r.obs, req.Request),
+			fmt.Errorf("%s coordinates, and its quorate is too old to merge; upgrade it first, or edit what `quorate spec` prints and apply that", coordinator.Name))
+	}
+	return reply, err
+}
+
+func (t *tenure) coordinateMerge(ctx context.Context, req agentapi.MergeRequest) (agentapi.MergeReply, error) {
+	if req.Request.Apply == nil {
+		return agentapi.MergeReply{}, errors.New("a merge needs a spec")
+	}
+	apply := *req.Request.Apply
+	apply.Base, req.Request.Apply = &req.Base, &apply
+	receipt, err := t.coordinate(ctx, req.Request)
+	if errors.Is(err, plan.ErrStaleBase) {
+		return agentapi.MergeReply{Stale: true}, nil
+	}
+	return agentapi.MergeReply{Receipt: receipt}, err
+}

@@ -1,0 +1,49 @@
+package spec
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"quorate.dev/quorate/api/v1alpha1"
+)
+
+// Losses says what a change of spec takes away, one sentence for each thing. Each
+// also follows from a field that was merely left out.
+func Losses(before, after v1alpha1.Spec) []string {
+	var losses []string
+	if was, is := before.Etcd.QuotaBytes(), after.Etcd.QuotaBytes(); is < was {
+		losses = append(losses, fmt.Sprintf("the quota shrinks from %s to %s",
+			resource.NewQuantity(was, resource.BinarySI), resource.NewQuantity(is, resource.BinarySI)))
+	}
+	return append(losses, backupLosses(before.Backup, after.Backup)...)
+}
+
+func backupLosses(was, is v1alpha1.Backup) []string {
+	switch {
+	case was.Destination == "":
+		return nil
+	case is.Destination == "":
+		return []string{"backups to " + was.Destination + " end"}
+	}
+	var losses []string
+	if was.Schedule != "" && is.Schedule == "" {
+		losses = append(losses, "scheduled backups end")
+	}
+	if was.Continuous && !is.Continuous {
+		losses = append(losses, "continuous backup ends")
+	}
+	if len(was.Recipients) > 0 && len(is.Recipients) == 0 {
+		losses = append(losses, "backups are stored unencrypted")
+	}
+	if was.Destination != is.Destination {
+		return losses
+	}
+	if is.KeepOrDefault() < was.KeepOrDefault() {
+		losses = append(losses, fmt.Sprintf("backups beyond the newest %d are deleted, where %d were kept", is.KeepOrDefault(), was.KeepOrDefault()))
+	}
+	if is.MaxAge != nil && (was.MaxAge == nil || is.MaxAge.Duration < was.MaxAge.Duration) {
+		losses = append(losses, fmt.Sprintf("backups older than %s are deleted", is.MaxAge.Duration))
+	}
+	return losses
+}
