@@ -185,7 +185,7 @@ func (t *tenure) orders(rec *cluster.Record, duty cluster.Duty, previous *cluste
 		return orders, ready
 	}
 	fallback, ready := t.program(duty.Fallback)
-	orders.Fallback, orders.Patience = &fallback, plan.RestartPatience
+	orders.Fallback, orders.Patience = &fallback, rec.Stretch(plan.RestartPatience)
 	return orders, ready
 }
 

@@ -44,12 +44,14 @@ func (v *view) restartReason(n *cluster.Node) string {
 		return v.target().Reason
 	case run < v.rec.RestartFrom && v.rotating():
 		return "etcd reads its trusted CAs only at a start"
-	case run < v.rec.RestartFrom:
+	case run < max(v.rec.RestartFrom, n.RestartFrom):
 		return "a restart was asked for"
 	case k != nil && k.State == cluster.KeeperRunning && k.Address != n.Address && !v.restarting(n):
 		return "its node has moved"
 	case k != nil && k.State == cluster.KeeperRunning && k.Revision != revision && k.Run == run && !v.restarting(n):
 		return fmt.Sprintf("it still runs revision %d, which was undone", k.Revision)
+	case k != nil && k.State == cluster.KeeperRunning && k.StalePod && !v.restarting(n):
+		return "its pod still has the old image"
 	}
 	return ""
 }
@@ -228,5 +230,6 @@ func (v *view) bookRestarts() *Decision {
 func (v *view) unreachable(n *cluster.Node) bool {
 	k := v.keeper(n)
 	ranFor := v.agent(n).Time.Sub(k.Since)
-	return v.restarting(n) && k.State == cluster.KeeperRunning && ranFor > RestartPatience && v.down(n) > RestartPatience
+	patience := v.rec.Stretch(RestartPatience)
+	return v.restarting(n) && k.State == cluster.KeeperRunning && ranFor > patience && v.down(n) > patience
 }
