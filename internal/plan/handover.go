@@ -103,7 +103,7 @@ func (e *edit) importManifest(n *cluster.Node, m *cluster.Import) *edit {
 	if runs(e.v.target(), m.Config, m.Version) {
 		return e.note("ManifestImported", n, "the new manifest on %s agrees with revision %d", n.Name, e.Target)
 	}
-	if err := e.v.checkVersion(m.Version); err != nil {
+	if err := e.v.checkBegunVersion(m.Version); err != nil {
 		e.Node(n.ID).Obstacle = "its manifest cannot be imported: " + err.Error()
 		return e.warn("HandoverFailed", n, "%s: %s", n.Name, e.Node(n.ID).Obstacle)
 	}

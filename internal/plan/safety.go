@@ -173,7 +173,7 @@ func (v *view) successor(n *cluster.Node) *cluster.Node {
 	fit := filter(without(v.voters(), n), func(m *cluster.Node) bool {
 		return v.following(m) && v.agent(m) != nil && m.Doomed == "" && !v.held(m)
 	})
-	fit = prefer(fit, not(v.misaddressed), v.solid, func(m *cluster.Node) bool { return m.Leaving == "" && !m.Bootstrap },
+	fit = prefer(fit, v.canCoordinate, not(v.misaddressed), v.solid, func(m *cluster.Node) bool { return m.Leaving == "" && !m.Bootstrap },
 		func(m *cluster.Node) bool { return v.restartReason(m) == "" })
 	if len(fit) == 0 {
 		return nil
