@@ -165,7 +165,7 @@ func (t *tenure) serve() error {
 
 // background lists the loops that run beside the steering loop.
 func (t *tenure) background() []func() {
-	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.metricsLoop, t.standInLoop, t.controlPlaneLoop}
+	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.metricsLoop, t.standInLoop, t.podLoop, t.controlPlaneLoop}
 }
 
 // consult asks the other nodes what has happened before anything is started
