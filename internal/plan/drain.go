@@ -40,7 +40,10 @@ func Drains(rec *cluster.Record, status *v1alpha1.Status) DrainBudget {
 		b.Guarded = append(b.Guarded, n)
 	}
 	// With one or two voters a drain is an outage, which is allowed only where that size is meant.
-	fragile := voters <= 2 && newView(rec, new(cluster.Observation)).shrunk()
+	fragile := meta.IsStatusConditionFalse(status.Conditions, v1alpha1.Upgradeable)
+	if voters <= 2 {
+		fragile = newView(rec, new(cluster.Observation)).depleted()
+	}
 	if voters < 2 && !fragile || !managed {
 		return DrainBudget{}
 	}

@@ -71,5 +71,5 @@ func (v *view) replacingPod(n *cluster.Node) bool {
 // kubeadm runs. Replacing its pod would cost the quorum, and nobody asked for that.
 func (v *view) takeoverWaits(n *cluster.Node) bool {
 	return n.Unmanaged && v.apiServer(n) != nil && !v.restarting(n) && len(v.voters()) == 2 &&
-		v.target().Complete && n.Run >= v.rec.RestartFrom && v.rec.Releasing == ""
+		v.target().Complete && n.Run >= max(v.rec.RestartFrom, n.RestartFrom) && v.rec.Releasing == ""
 }

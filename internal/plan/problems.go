@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -27,35 +28,52 @@ type problem struct {
 	sizeOnly bool
 }
 
-// nodeCauses lists what can be wrong on one node, worst first. A cause explains
-// more than the member's health does, so it is reported instead. Status puts the
-// node's name before the message.
-func nodeCauses() []func(*view, *cluster.Node) *problem {
-	return []func(*view, *cluster.Node) *problem{}
+// nodeCheck finds a problem on one node. Status puts the node's name before the message.
+type nodeCheck func(*view, *cluster.Node) *problem
+
+// nodeCauses lists what can keep a node's etcd from running, worst first. A cause
+// explains more than the member's health does, so it is reported instead.
+func nodeCauses() []nodeCheck {
+	return []nodeCheck{}
+}
+
+// nodeFaults lists what can be wrong on a node while its etcd runs on, worst first.
+func nodeFaults() []nodeCheck {
+	return []nodeCheck{
+		(*view).agentTooOld,
+		(*view).recordNotStored,
+	}
 }
 
 // problems returns what is wrong, worst first.
 func (v *view) problems(next *Decision) []*problem {
-	found := slices.Concat(v.causesOnNodes(), []*problem{
-		v.unhealthyMembers(),
+	found := v.onNodes(nodeCauses(), v.unhealthy)
+	found = append(found, v.unhealthyMembers())
+	found = append(found, v.onNodes(nodeCauses(), not(v.unhealthy))...)
+	found = append(found, v.onNodes(nodeFaults(), func(*cluster.Node) bool { return true })...)
+	found = append(found,
 		v.needsPerson(next),
 		v.raisedAlarm(),
 		v.slowMember(),
 		v.lastingOutage(),
-		v.ailingNode(),
+	)
+	found = append(found, v.ailingNodes()...)
+	found = append(found,
 		v.sparesCannotJoin(next),
 		v.notGrownBack(),
 		v.overdueStep(),
 		v.quotaNearlyFull(),
 		v.failingBackups(),
-	})
+	)
 	return slices.DeleteFunc(found, func(p *problem) bool { return p == nil })
 }
 
 // causeOn returns the worst cause on a node, or nil.
-func (v *view) causeOn(n *cluster.Node) *problem {
-	for _, find := range nodeCauses() {
-		if p := find(v, n); p != nil {
+func (v *view) causeOn(n *cluster.Node) *problem { return v.worstOn(n, nodeCauses()) }
+
+func (v *view) worstOn(n *cluster.Node, checks []nodeCheck) *problem {
+	for _, check := range checks {
+		if p := check(v, n); p != nil {
 			return p
 		}
 	}
@@ -65,9 +83,10 @@ func (v *view) causeOn(n *cluster.Node) *problem {
 // watched returns the members that should be up: all but one held for maintenance.
 func (v *view) watched() []*cluster.Node { return filter(v.members(), not(v.held)) }
 
-func (v *view) causesOnNodes() (found []*problem) {
-	for _, n := range prefer(filter(v.all, not(v.held)), v.unhealthy, (*cluster.Node).Votes) {
-		if p := v.causeOn(n); p != nil {
+// onNodes returns the worst that the checks find on each node that matches and is not held.
+func (v *view) onNodes(checks []nodeCheck, match func(*cluster.Node) bool) (found []*problem) {
+	for _, n := range prefer(filter(v.nodes(match), not(v.held)), (*cluster.Node).Votes) {
+		if p := v.worstOn(n, checks); p != nil {
 			found = append(found, &problem{reason: p.reason, message: n.Name + ": " + p.message, advice: p.advice})
 		}
 	}
@@ -101,6 +120,11 @@ func (v *view) needsPerson(next *Decision) *problem {
 func (v *view) hiddenStuck(next *Decision) *Decision {
 	if v.diverged() {
 		return v.noMajorityHash()
+	}
+	if v.awaitsFinish() {
+		if d := v.rotateCA(); d != nil && d.Stuck {
+			return d
+		}
 	}
 	working := next.acts() || v.rec.Step != nil && v.rec.Step.Kind != cluster.StepHold
 	if working || next.Says == NothingToDo || v.rec.Released || !v.quorum() || v.leader == nil || v.books() != nil {
@@ -139,14 +163,16 @@ func (v *view) lastingOutage() *problem {
 	return nil
 }
 
-// ailingNode passes over a spare that is switched off, since the seats are filled or TooFewVoters says so.
-func (v *view) ailingNode() *problem {
+// ailingNodes passes over a node that is switched off: a member's health tells of
+// that, and a spare matters only when a seat is empty.
+func (v *view) ailingNodes() (found []*problem) {
 	for _, n := range prefer(filter(v.all, not(v.held)), (*cluster.Node).Votes) {
-		if ailment := v.ailment(n); ailment != "" && (n.Member != 0 || v.agent(n) != nil) {
-			return &problem{reason: "NodeNeedsAttention", message: n.Name + ": " + ailment, advice: "run `quorate doctor` on " + n.Name}
+		off := v.agent(n) == nil && (n.Member == 0 || v.unhealthy(n))
+		if ailment := v.ailment(n); ailment != "" && !off {
+			found = append(found, &problem{reason: "NodeNeedsAttention", message: n.Name + ": " + ailment, advice: "run `quorate doctor` on " + n.Name})
 		}
 	}
-	return nil
+	return found
 }
 
 func (v *view) overdueStep() *problem {
@@ -185,9 +211,11 @@ func (v *view) advise(next *Decision, found []*problem) string {
 		return next.Says
 	}
 	worst := found[0]
-	switch {
-	case next.Says == NothingToDo:
-		return cmp.Or(worst.advice, "nothing mends this by itself: "+worst.message)
+	switch rest, idle := strings.CutPrefix(next.Says, NothingToDo); {
+	case idle && strings.HasPrefix(rest, ";"):
+		return cmp.Or(worst.advice, worst.message) + rest
+	case idle:
+		return cmp.Or(worst.advice, worst.message)
 	case worst.advice == "" || worst.sizeOnly && next.Due:
 		return next.Says
 	case next.Due || next.Stuck || v.rec.Spec.Paused || len(v.candidates()) > 0:

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -45,6 +46,7 @@ func (v *view) reached(goal Goal, next *Decision) *Progress {
 		if n == nil {
 			return done("the node has left the cluster")
 		}
+		return v.cancelled(goal)
 	case Held:
 		if n == nil || n.Hold == "" {
 			return new(failed("the maintenance was ended before it began"))
@@ -54,11 +56,9 @@ func (v *view) reached(goal Goal, next *Decision) *Progress {
 	case Applied:
 		return v.applied(goal.Number, next)
 	case Restarted:
-		if v.quorum() && !slices.ContainsFunc(v.tended(), func(n *cluster.Node) bool { return n.Run < goal.Number }) {
-			return done("every member has restarted")
-		}
+		return v.restarted(goal)
 	case Defragged:
-		return v.defragged(goal.Number)
+		return cmp.Or(v.defragged(goal.Number), v.cancelled(goal))
 	case Adopted, Released:
 		return v.handedOver(goal.Kind, next)
 	case Regrown:

@@ -39,6 +39,12 @@ func (v *view) shrunk() bool {
 	return len(v.notReturned()) > 0 || len(v.nodes(staying)) < intended && v.mostNodes() >= intended
 }
 
+// depleted reports whether the cluster has shrunk, or lacks a voter that is being rebuilt.
+func (v *view) depleted() bool {
+	rebuilding := slices.ContainsFunc(v.all, func(n *cluster.Node) bool { return n.Rebuild && staying(n) })
+	return v.shrunk() || rebuilding && len(v.lastingVoters()) < v.intendedVoters()
+}
+
 func (v *view) notReturned() []*cluster.Node {
 	return v.nodes(func(n *cluster.Node) bool { return n.Returning && staying(n) })
 }
@@ -72,19 +78,18 @@ func (v *view) mostNodes() int {
 	return max(most, len(present))
 }
 
-func (v *view) shrunkSays() string {
-	says := fmt.Sprintf("the cluster has %d of %d voters", len(v.lastingVoters()), v.intendedVoters())
-	if missing := v.notReturned(); len(missing) > 0 {
-		return fmt.Sprintf("%s, and has yet to regain %s in epoch %d", says, names(missing), v.rec.Epoch.Number)
-	}
-	return says + ", and no spare"
+func (v *view) strength() string {
+	return fmt.Sprintf("the cluster has %d of %d voters", len(v.lastingVoters()), v.intendedVoters())
 }
 
 func (v *view) notGrownBack() *problem {
 	if !v.shrunk() {
 		return nil
 	}
-	p := &problem{reason: v1alpha1.TooFewVoters, message: v.shrunkSays(), sizeOnly: true}
+	p := &problem{reason: v1alpha1.TooFewVoters, message: v.strength() + ", and too few nodes for the rest", sizeOnly: true}
+	if missing := v.notReturned(); len(missing) > 0 {
+		p.message = fmt.Sprintf("%s, and has yet to regain %s in epoch %d", v.strength(), names(missing), v.rec.Epoch.Number)
+	}
 	accept := fmt.Sprintf("accept the size by setting spec.voters to %d", max(len(v.lastingVoters()), 1))
 	absent := filter(v.notReturned(), func(n *cluster.Node) bool {
 		return v.agent(n) == nil && v.since(v.sighting(n).AgentSilence.Since) >= v.damping()

@@ -50,6 +50,8 @@ func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
 	health, why := v.health(n)
 	if cause := v.causeOn(n); cause != nil {
 		why = cause.message
+	} else if fault := v.worstOn(n, nodeFaults()); fault != nil && why == "" {
+		why = fault.message
 	}
 	m := v1alpha1.MemberStatus{
 		Name: n.Name, Role: v1alpha1.Spare, Health: health, Message: cmp.Or(why, v.ailment(n)), Bootstrap: n.Bootstrap,
@@ -191,8 +193,8 @@ func (v *view) upgradeable() metav1.Condition {
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "NoQuorum", "no quorum serves")
 	case v.rec.Step != nil:
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "StepInFlight", v.describe(v.rec.Step))
-	case len(voters) == 1 && v.shrunk():
-		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, v1alpha1.TooFewVoters, v.shrunkSays())
+	case len(voters) == 1 && v.depleted():
+		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, v1alpha1.TooFewVoters, v.strength())
 	case v.diverged():
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "QuorumAtRisk", "the members' data differs, and any of them may hold the only right copy")
 	case len(voters) == 1:
