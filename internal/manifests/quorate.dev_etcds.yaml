@@ -269,6 +269,12 @@ spec:
                       Unset, it is 1h.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                  rebuild:
+                    description: |-
+                      Rebuild says whether a member whose data is lost, or differs from the
+                      others', is rebuilt without being asked. With false it waits for a person.
+                      Unset, it is true. Setting it needs feature level 2.
+                    type: boolean
                   replaceAfter:
                     description: |-
                       ReplaceAfter is how long a voter may be down before a ready spare takes its
@@ -562,6 +568,27 @@ spec:
                   that the status answers.
                 format: int64
                 type: integer
+              problems:
+                description: Problems is everything that is wrong, worst first. Degraded
+                  gives the first.
+                items:
+                  description: Problem is one thing that makes the cluster Degraded.
+                  properties:
+                    advice:
+                      description: Advice is what a person can do, if the message
+                        does not say.
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      description: Reason is one of the reasons of Degraded.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               revision:
                 description: Revision is the configuration that every member should
                   run.
