@@ -46,8 +46,12 @@ func InitialCluster(ctx context.Context, t Target, patience time.Duration, say f
 	defer pool.Close()
 
 	var objection gate.Verdict
-	for limit, said := time.Now().Add(patience), ""; ctx.Err() == nil; {
-		verdict, answered := t.judge(ctx, pool)
+	for limit, said, wait := time.Now().Add(patience), "", askTime; ctx.Err() == nil; {
+		verdict, answered := t.judge(ctx, pool, wait)
+		if !answered {
+			// The peers may be far away, and no spec says how far.
+			wait = max(askTime, min(2*wait, time.Until(limit)))
+		}
 		// Silence does not overrule what a quorum has said.
 		if answered && verdict.Action == gate.Wait {
 			objection = verdict
@@ -66,7 +70,9 @@ func InitialCluster(ctx context.Context, t Target, patience time.Duration, say f
 			if err != nil {
 				return "", err
 			}
-			say(fmt.Sprintf("moved the data to %s, because %s", where, verdict.Reason))
+			if where != "" {
+				say(fmt.Sprintf("moved the data to %s, because %s", where, verdict.Reason))
+			}
 			continue
 		default:
 		}
@@ -83,12 +89,14 @@ func InitialCluster(ctx context.Context, t Target, patience time.Duration, say f
 }
 
 // judge also reports whether a quorum answered.
-func (t Target) judge(ctx context.Context, pool *etcd.Pool) (verdict gate.Verdict, answered bool) {
+func (t Target) judge(ctx context.Context, pool *etcd.Pool, wait time.Duration) (verdict gate.Verdict, answered bool) {
 	peers, err := t.peers(ctx, pool)
 	if err != nil {
 		return waitf("%v", err), false
 	}
 	in := gate.Input{Orders: cluster.Orders{Name: t.Name, Address: t.Address}, Data: datadir.Inspect(t.DataDir)}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
 	list, silence := ask(ctx, pool, peers, in.Data.Cluster)
 	in.List, in.Orders.Cluster, in.Orders.Member = list, in.Data.Cluster, in.Data.Member
 	if list == nil {
@@ -153,8 +161,6 @@ func (t Target) peers(ctx context.Context, pool *etcd.Pool) ([]cluster.Address, 
 // ask returns a linearizable member list, or why there is none. Should the
 // endpoints be of several clusters, that of the data on disk is preferred.
 func ask(ctx context.Context, pool *etcd.Pool, peers []cluster.Address, prefer cluster.ID) (list *cluster.MemberList, silence error) {
-	ctx, cancel := context.WithTimeout(ctx, askTime)
-	defer cancel()
 	type answer struct {
 		list *cluster.MemberList
 		err  error

@@ -31,6 +31,11 @@ type Input struct {
 	Orders   cluster.Orders
 	Founding Founding
 	Data     cluster.Data
+	// Missing is set when the data directory is not on the volume that etcd last
+	// served from, and says so. Abandoned is set if the log that is there is from
+	// before the member came to that volume.
+	Missing   string
+	Abandoned bool
 	// Failures counts the times in a row that etcd died of its data.
 	Failures int
 	// Overrun is set when etcd died because the leader had seen it hold more of
@@ -70,6 +75,8 @@ type Verdict struct {
 	Reason string
 	// Lost is set, with Wait, when the member must be replaced.
 	Lost bool
+	// Missing is set, with Wait, when the wait is for the data's volume.
+	Missing bool
 	// Label is one word that names an archive.
 	Label string
 	// InitialCluster is etcd's --initial-cluster, for Found and Join.
@@ -83,6 +90,11 @@ const wayOut = "run `quorate recover` if another voter still has its data, or el
 // Decide returns the verdict.
 func Decide(in Input) Verdict {
 	v := in.decide()
+	// On another volume only the member's own log, which someone has moved there,
+	// means anything. Whatever else is there proves nothing about the data.
+	if moved := v.Action == Start && !in.Abandoned; in.Missing != "" && in.Orders.Stop == "" && !moved {
+		return Verdict{Action: Wait, Missing: true, Reason: in.Missing}
+	}
 	v.Elect = v.Action == Found || v.Action == Start && Unled(in.Data)
 	return v
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -28,6 +29,9 @@ func ReadStatus(dir store.Dir) (*cluster.KeeperStatus, error) {
 	if !store.Locked(statusLock(dir)) {
 		return nil, nil
 	}
+	if status, err := askRelay(dir); status != nil || err != nil {
+		return status, err
+	}
 	return store.Load[cluster.KeeperStatus](dir.KeeperStatus())
 }
 
@@ -45,11 +49,14 @@ func writeStatus(dir store.Dir, status cluster.KeeperStatus) error {
 }
 
 // WatchStatus calls changed at once, and whenever ReadStatus may give a new
-// answer, until ctx ends.
+// answer, until ctx ends. Two calls may overlap.
 func WatchStatus(ctx context.Context, dir store.Dir, changed func()) error {
 	if err := os.MkdirAll(dir.Keeper(), 0o700); err != nil {
 		return err
 	}
+	var relayed sync.WaitGroup
+	defer relayed.Wait()
+	relayed.Go(func() { watchRelay(ctx, dir, changed) })
 	lock := statusLock(dir)
 	watch(ctx, dir.Keeper(), func(path string) {
 		if path == lock {

@@ -34,12 +34,14 @@ type Config struct {
 // keeper is owned by one goroutine, the one in loop.
 type keeper struct {
 	Config
-	lock    *os.File
-	journal *store.Journal
-	events  sync.WaitGroup
-	output  output
-	probes  probes
-	peers   surveyor
+	// alive is the status lock.
+	lock, alive *os.File
+	relay       relay
+	journal     *store.Journal
+	events      sync.WaitGroup
+	output      output
+	probes      probes
+	peers       surveyor
 	// retry fires when the gate should be asked again.
 	retry *time.Timer
 
@@ -53,6 +55,8 @@ type keeper struct {
 	vouched *cluster.Data
 	history history
 	exits   exits
+	// unserved is a member that this keeper has had join, and that has never served.
+	unserved cluster.MemberID
 	// waits counts the attempts to start since anything last changed.
 	waits int
 }
@@ -81,17 +85,15 @@ func Run(ctx context.Context, config Config) error {
 	}
 	k.recall()
 	k.enter(cluster.KeeperWaiting, "it has not read its orders yet")
-	if writeStatus(k.Dir, k.status) != nil {
-		// A full disk must not keep etcd from serving reads.
-		if err := store.Remove(k.Dir.KeeperStatus()); err != nil {
-			return err
-		}
+	// A disk that is full or read-only must not keep etcd from serving.
+	if k.publish(); k.published != k.status {
+		_ = store.Remove(k.Dir.KeeperStatus()) // If it stays, the relay speaks over it.
 	}
-	alive, err := store.Lock(statusLock(k.Dir))
-	if err != nil {
+	defer k.relay.close()
+	if k.alive, err = store.Lock(statusLock(k.Dir)); err != nil {
 		return err
 	}
-	defer alive.Close()
+	defer func() { _ = k.alive.Close() }()
 	defer k.close()
 	return k.loop(ctx)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -58,6 +59,7 @@ type history struct {
 	overrun  bool
 	// hastened is set once a stalled start has been cut short.
 	hastened bool
+	hold     diskHold
 }
 
 // wanted reports whether the orders are still for this etcd's member.
@@ -94,9 +96,13 @@ func (k *keeper) onServing() {
 		_ = k.remember()
 	}
 	k.probes.health.Store(&l.health)
-	k.enter(cluster.KeeperRunning, "")
+	k.unserved = 0
+	k.watchDisk(l)
 	k.publish()
 	k.peers.release()
+	if err := RememberVolume(k.Dir, l.dataDir, l.data.Member); err != nil {
+		slog.Warn("cannot note the data's volume", "error", err)
+	}
 
 	if k.memory.onTrial(k.orders, l.change) {
 		k.memory.Proven = l.change
@@ -123,16 +129,13 @@ func (k *keeper) onPulse(v vitals) {
 		if l.age += pulse; l.age >= steady {
 			k.history = history{}
 		}
-		// It is left running: what it holds in open files may be the last copy.
-		reason := ""
-		if l.logVanished() {
-			reason = "its log has vanished from " + l.dataDir + " while etcd runs"
-		}
-		k.setLost(reason != "", reason)
-		k.enter(cluster.KeeperRunning, reason)
+		k.watchDisk(l)
 	}
 
 	switch patience, hangAfter := k.orders.Patience, k.orders.Etcd.Stretch(k.HangAfter); {
+	case k.refusesSnapshots():
+		k.stop()
+		k.holdForDisk(noRoomForSnapshot(l.dataDir))
 	case !l.served && patience > 0 && l.stalled >= patience && k.memory.onTrial(k.orders, l.change):
 		k.restart()
 		k.revert(l.change, l.failure(patience))
@@ -149,6 +152,15 @@ func (k *keeper) onExit() {
 	if l.signalled() {
 		death = etcdlog.Death{Blame: etcdlog.Signal}
 	}
+	if wait := diskBehind(death, l.dataDir); wait.Fault != "" {
+		k.holdForDisk(wait)
+		return
+	}
+	if wait := MissingVolume(k.Dir, l.dataDir); l.logVanished() && wait.Fault != "" {
+		k.setWaits(wait)
+		k.wait(cluster.KeeperWaiting, wait.Message, pulse)
+		return
+	}
 	death.Cause = cmp.Or(death.Cause, l.cmd.ProcessState.String())
 	// One kill from outside says nothing about a change; a second may be the
 	// kernel's, for memory.
@@ -159,6 +171,7 @@ func (k *keeper) onExit() {
 // damning, a change on trial is undone.
 func (k *keeper) died(c change, death etcdlog.Death, damning bool) {
 	h := &k.history
+	k.setWaits(cluster.DiskWait{})
 	// Being removed is no fault, and a crash loop must not flood the journal.
 	if death.Cause != h.cause && h.crashes < gate.MaxFailures && death.Blame != etcdlog.Removal {
 		k.record("EtcdExited", true, "etcd exited: "+death.Cause)
@@ -204,6 +217,11 @@ func (k *keeper) restart() {
 func (k *keeper) stop() {
 	k.probes.health.Store(nil)
 	k.etcd.stop()
+	select {
+	case <-k.etcd.serving:
+		k.unserved = 0
+	default:
+	}
 	k.etcd, k.status.EtcdPID = nil, 0
 	if k.status.State == cluster.KeeperRunning {
 		k.enter(cluster.KeeperWaiting, "etcd has stopped")

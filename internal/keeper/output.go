@@ -1,9 +1,16 @@
 package keeper
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"quorate.dev/quorate/internal/store"
 )
 
 const (
@@ -21,16 +28,28 @@ type output struct {
 	// mirror, if set, gets a copy of everything from the offset mirrored on.
 	mirror   io.Writer
 	mirrored int64
-	// run is the offset at which the latest run began.
-	run int64
+	// run is the offset at which the latest run began, and read that up to which
+	// news has returned it.
+	run, read int64
 }
 
-// OpenLog opens a log file for a child process to append to.
+// OpenLog opens a log file for a child process to append to. If the disk cannot
+// take one, the file is in memory, so that the child runs and its last words are known.
 func OpenLog(path string) (*os.File, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
+	if free, _ := store.FreeBytes(path); free >= lastWords && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
+		if file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err == nil {
+			return file, nil
+		}
 	}
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	fd, err := unix.MemfdCreate(filepath.Base(path), unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("cannot write %s, nor keep it in memory: %w", path, err)
+	}
+	file := os.NewFile(uintptr(fd), path)
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_APPEND); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
 // begin opens the file anew for a run, in case someone has removed it.
@@ -42,7 +61,7 @@ func (o *output) begin() error {
 	}
 	o.file = file
 	o.run = o.size()
-	o.mirrored = o.run
+	o.mirrored, o.read = o.run, o.run
 	return nil
 }
 
@@ -61,6 +80,16 @@ func (o *output) tail() []byte {
 		o.run = 0 // Someone else has cut the file.
 	}
 	data, _ := io.ReadAll(io.NewSectionReader(o.file, max(o.run, size-lastWords), lastWords))
+	return data
+}
+
+// news returns the whole lines that were written since it was last called.
+func (o *output) news() []byte {
+	size := o.size()
+	o.read = max(min(o.read, size), size-lastWords)
+	data, _ := io.ReadAll(io.NewSectionReader(o.file, o.read, size-o.read))
+	data = data[:bytes.LastIndexByte(data, '\n')+1]
+	o.read += int64(len(data))
 	return data
 }
 
@@ -83,7 +112,7 @@ func (o *output) tend() {
 		_ = old.Close()
 	}
 	if o.file.Truncate(0) == nil {
-		o.run, o.mirrored = 0, 0
+		o.run, o.mirrored, o.read = 0, 0, 0
 	}
 }
 

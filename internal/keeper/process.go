@@ -2,14 +2,19 @@ package keeper
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"quorate.dev/quorate/internal/etcd/etcdflags"
 )
@@ -30,13 +35,13 @@ type process struct {
 // spawn starts etcd in dir. etcd tells when it serves as it would tell systemd,
 // which takes no polling and opens no connection to it.
 func spawn(dir, path string, args []string, output *os.File) (*process, error) {
-	notices, err := listenForNotice(dir)
+	notices, address, err := listenForNotice(dir)
 	if err != nil {
 		return nil, err
 	}
 	cmd := exec.CommandContext(context.Background(), path, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, output, output
-	cmd.Env = append(etcdflags.Environment(os.Environ()), "NOTIFY_SOCKET="+notifySocket)
+	cmd.Env = append(etcdflags.Environment(os.Environ()), "NOTIFY_SOCKET="+address)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	p := &process{cmd: cmd, serving: make(chan struct{}), exited: make(chan struct{})}
 
@@ -57,23 +62,61 @@ func spawn(dir, path string, args []string, output *os.File) (*process, error) {
 		return nil, err
 	}
 	go func() {
-		if _, err := notices.Read(make([]byte, 64)); err == nil {
+		if awaitNotice(notices) == nil {
 			close(p.serving)
 		}
 	}()
 	return p, nil
 }
 
-// listenForNotice goes through a descriptor, since dir may be too long for the
-// address of a socket.
-func listenForNotice(dir string) (*net.UnixConn, error) {
+// listenForNotice returns a socket, and its address for a process that runs in
+// dir. If dir takes no file, the socket is an abstract one.
+func listenForNotice(dir string) (notices *net.UnixConn, address string, err error) {
 	_ = os.Remove(filepath.Join(dir, notifySocket))
 	d, err := os.Open(dir)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	defer d.Close()
-	return net.ListenUnixgram("unixgram", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", d.Fd(), notifySocket)})
+	// Through a descriptor, since dir may be too long for the address of a socket.
+	if notices, err = listenAt(fmt.Sprintf("/proc/self/fd/%d/%s", d.Fd(), notifySocket)); err == nil {
+		return notices, notifySocket, nil
+	}
+	address = "@quorate/notify/" + rand.Text()
+	notices, err = listenAt(address)
+	return notices, address, err
+}
+
+// listenAt has the kernel say who sent each notice.
+func listenAt(address string) (*net.UnixConn, error) {
+	notices, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: address})
+	if err != nil {
+		return nil, err
+	}
+	raw, err := notices.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1) })
+	}
+	if err != nil {
+		return nil, errors.Join(err, notices.Close())
+	}
+	return notices, nil
+}
+
+// awaitNotice passes over other users' notices, which an abstract socket lets in.
+func awaitNotice(notices *net.UnixConn) error {
+	control := make([]byte, unix.CmsgSpace(unix.SizeofUcred))
+	for {
+		_, size, _, _, err := notices.ReadMsgUnix(make([]byte, 64), control)
+		if err != nil || !strings.HasPrefix(notices.LocalAddr().String(), "@") {
+			return err
+		}
+		if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) > 0 {
+			if sender, err := unix.ParseUnixCredentials(&messages[0]); err == nil && int(sender.Uid) == os.Getuid() {
+				return nil
+			}
+		}
+	}
 }
 
 func (p *process) pid() int { return p.cmd.Process.Pid }

@@ -1,8 +1,11 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -21,6 +24,11 @@ func (k *keeper) tryStart(ctx context.Context) {
 		k.wait(cluster.KeeperWaiting, "another etcd is using "+k.orders.DataDir, pulse/4)
 		return
 	}
+	if active && k.heldForDisk() {
+		k.acknowledge()
+		k.retry.Reset(pulse)
+		return
+	}
 	in := k.gather(ctx)
 	// Asking takes time, in which an order to stop may have come.
 	if k.readOrders(); ctx.Err() != nil || !sameMember(in.Orders, k.orders) {
@@ -35,15 +43,27 @@ func (k *keeper) tryStart(ctx context.Context) {
 
 	k.acknowledge()
 	k.setLost(verdict.Lost, verdict.Reason)
+	switch {
+	case verdict.Missing:
+		k.setWaits(cluster.DiskWait{Fault: cluster.VolumeMissing, Message: verdict.Reason})
+	case verdict.Action == gate.Idle, verdict.Action == gate.Wait, verdict.Action == gate.Refuse:
+		k.setWaits(cluster.DiskWait{})
+	case k.status.Waits.Fault == cluster.VolumeMissing:
+		// The volume is back, and the crashes before are no reason to replace the member.
+		k.history = history{}
+		k.setWaits(cluster.DiskWait{})
+	}
+	k.status.Archives = cluster.Archives{}
 	switch verdict.Action {
 	case gate.Idle:
+		k.status.Archives = archivesOf(k.orders.DataDir)
 		k.enter(cluster.KeeperIdle, verdict.Reason)
 	case gate.Wait:
 		k.wait(cluster.KeeperWaiting, verdict.Reason, pulse)
 	case gate.Refuse:
 		k.wait(cluster.KeeperRefused, verdict.Reason, pulse)
 	case gate.Archive:
-		k.archive(ctx, verdict)
+		k.archive(ctx, verdict, in.Data)
 	case gate.Start, gate.Found, gate.Join:
 		k.start(ctx, verdict, in.Data)
 	}
@@ -55,9 +75,10 @@ func (k *keeper) gather(ctx context.Context) gate.Input {
 		Orders: k.orders, Founding: k.memory.founding(k.orders),
 		Failures: k.history.failures, Overrun: k.history.overrun,
 	}
+	before := MissingVolume(k.Dir, k.orders.DataDir)
 	switch {
 	case k.orders.Stop != "":
-	case k.vouched != nil:
+	case k.vouched != nil && before.Fault == "":
 		in.Data = *k.vouched
 	default:
 		in.Data = datadir.Inspect(k.orders.DataDir)
@@ -67,6 +88,9 @@ func (k *keeper) gather(ctx context.Context) gate.Input {
 		}
 	}
 	k.vouched = nil
+	// A volume may be mounted or unmounted while the data is looked at.
+	after, known := missingVolume(k.Dir, k.orders.DataDir)
+	in.Missing, in.Abandoned = cmp.Or(after.Message, before.Message), known.abandonedCopy(in.Data)
 	return in
 }
 
@@ -88,16 +112,25 @@ func (k *keeper) setLost(lost bool, reason string) {
 	k.status.Lost = lost
 }
 
-func (k *keeper) archive(ctx context.Context, verdict gate.Verdict) {
-	where, err := datadir.Archive(k.orders.DataDir, verdict.Label)
+func (k *keeper) archive(ctx context.Context, verdict gate.Verdict, data cluster.Data) {
+	var where string
+	var err error
+	if data.Member != 0 && data.Member == k.unserved && data.Cluster == k.orders.Cluster {
+		// It holds only a part of what the cluster has, and must push out no archive.
+		err = datadir.Discard(k.orders.DataDir)
+	} else {
+		where, err = datadir.Archive(k.orders.DataDir, verdict.Label)
+	}
 	if err != nil {
-		k.wait(cluster.KeeperWaiting, "cannot archive the old data: "+err.Error(), pulse)
+		k.cannotWrite("cannot archive the old data: " + err.Error())
 		return
 	}
+	// After a log that never served the crashes still count, so the retries back off.
+	k.history.failures, k.history.overrun = 0, false
 	if where != "" {
 		k.record("DataArchived", false, fmt.Sprintf("moved the data to %s, because %s", where, verdict.Reason))
+		k.history = history{}
 	}
-	k.history = history{}
 	k.tryStart(ctx)
 }
 
@@ -110,9 +143,12 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 		err = listenersFree(listeners)
 	}
 	if err == nil {
-		err = k.prepare(verdict)
+		if err = k.prepare(verdict); err != nil && k.cannotWrite(err.Error()) {
+			return
+		}
 	}
 	if err != nil {
+		k.setWaits(cluster.DiskWait{})
 		if verdict.Action == gate.Start && k.waits < 10 {
 			k.vouched = &data // For the second or so in which a port usually comes free.
 		}
@@ -126,9 +162,15 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 	k.waits = 0
 	k.status.Run, k.status.Revision, k.status.Name, k.status.Address = o.Run, program.Revision, o.Name, o.Address
 	p, err := spawn(k.Dir.Keeper(), program.Path, arguments(o, program.Flags, listeners, verdict), k.output.file)
+	if errors.Is(err, fs.ErrPermission) {
+		err = cmp.Or(k.Dir.CheckExecutable(), err)
+	}
 	if err != nil {
 		k.died(ordered, etcdlog.Death{Cause: err.Error()}, true)
 		return
+	}
+	if verdict.Action == gate.Join {
+		k.unserved = o.Member
 	}
 	k.etcd = &life{
 		process: p, ready: p.serving, change: ordered, dataDir: o.DataDir, found: o.Found, data: data,

@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/store"
@@ -42,16 +44,33 @@ func (k *keeper) publish() {
 	k.status.Crashes, k.status.Cause = k.history.crashes, k.history.cause
 	k.exits.report(&k.status, time.Now())
 	k.status.Reverted = k.memory.reversion(k.orders)
-	if k.status != k.published && !k.superseded() && writeStatus(k.Dir, k.status) == nil {
-		k.published = k.status
+	if k.status == k.published || k.superseded() {
+		return
 	}
+	err := writeStatus(k.Dir, k.status)
+	if err == nil {
+		k.published = k.status
+		k.relay.close()
+		return
+	}
+	relayed := k.status
+	k.published, relayed.Unwritable = cluster.KeeperStatus{}, err.Error()
+	_ = k.relay.offer(k.Dir, relayed) // It is tried again at the next tick.
 }
 
-// checkStatus has the status published again if the file says anything else. A
-// predecessor may write once more before it finds itself superseded.
+// checkStatus has the status published again if the file says anything else, or
+// could not be replaced. A predecessor may write once more before it finds itself
+// superseded.
 func (k *keeper) checkStatus() {
+	if !store.Locked(statusLock(k.Dir)) && store.Locked(k.Dir.KeeperLock()) {
+		// Someone has removed the file, and the agent takes the keeper for dead.
+		if alive, err := store.Lock(statusLock(k.Dir)); err == nil {
+			_ = k.alive.Close()
+			k.alive, k.published = alive, cluster.KeeperStatus{}
+		}
+	}
 	want, _ := store.Encode(k.published)
-	if got, err := os.ReadFile(k.Dir.KeeperStatus()); err != nil || !bytes.Equal(got, want) {
+	if got, err := os.ReadFile(k.Dir.KeeperStatus()); err != nil || !bytes.Equal(got, want) || unix.Access(k.Dir.Keeper(), unix.W_OK) != nil {
 		k.published = cluster.KeeperStatus{}
 	}
 }

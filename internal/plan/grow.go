@@ -63,6 +63,10 @@ func (v *view) unready(n *cluster.Node) *Decision {
 		return wait("waiting for the agent on %s", n.Name)
 	case a == nil:
 		return remark("%s is absent: its agent does not answer; start it, or run `quorate remove %[1]s`", n.Name)
+	case v.diskWait(n).Fault != "":
+		return stuck("%s cannot join: %s", n.Name, v.diskWait(n).Message)
+	case v.cramped(n) != "":
+		return stuck("%s cannot join: %s", n.Name, v.cramped(n))
 	case a.Trouble != "":
 		return stuck("%s cannot join: %s", n.Name, a.Trouble)
 	case v.firstRevision(n) == 0 && a.Unprepared != "":

@@ -177,13 +177,16 @@ func (v *view) replaceDead() *Decision {
 		if roomToAdd && v.rec.Spec.Voters != nil {
 			ready -= max(0, v.short()-len(v.ownLearners()))
 		}
-		switch {
+		switch down := v.unexplained(n); {
+		case v.diskWait(n).Fault != "":
+			// Its data is not known to be at fault, and it returns by itself.
+			return remark("%s keeps its seat while it waits for its disk", n.Name)
 		case n.Cordoned:
 			return remark("%s is down, and is not replaced while it is cordoned", n.Name)
 		case ready <= 0:
 			return remark("%s is down and no spare is ready; bring it back, join a spare, or run `quorate remove %[1]s`", n.Name)
-		case v.down(n) < after:
-			return remark("%s is down; %s replaces it in %s, or at once after `quorate remove %[1]s`", n.Name, v.candidates()[0].Name, rounded(after-v.down(n)))
+		case down < after:
+			return remark("%s is down; %s replaces it in %s, or at once after `quorate remove %[1]s`", n.Name, v.candidates()[0].Name, rounded(after-down))
 		}
 		why := fmt.Sprintf("it has been down for %s, and a spare is ready", rounded(after))
 		return v.remove(v.edit().setBack(n, "its member was replaced for being down"), n, why)

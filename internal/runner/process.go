@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -34,12 +35,14 @@ const (
 // Process runs the keeper as a process that outlives the agent.
 type Process struct {
 	*Pins
+	// ordered is the run that Ensure was last called for.
+	ordered atomic.Pointer[run]
 }
 
 var _ Runner = (*Process)(nil)
 
 // NewProcess returns the process runner of a state directory.
-func NewProcess(dir store.Dir) *Process { return &Process{NewPins(dir)} }
+func NewProcess(dir store.Dir) *Process { return &Process{Pins: NewPins(dir)} }
 
 // BuiltIn returns the version of the etcd that is built into quorate.
 func BuiltIn() cluster.Version {
@@ -88,7 +91,10 @@ func (p *Process) Prepare(ctx context.Context, revision cluster.Revision) (clust
 }
 
 // Ensure implements Runner.
-func (p *Process) Ensure(ctx context.Context, _ cluster.Orders) error {
+func (p *Process) Ensure(ctx context.Context, orders cluster.Orders) error {
+	if err := p.retire(ctx, orders); err != nil {
+		return err
+	}
 	running := func() bool { return store.Locked(p.dir.KeeperLock()) }
 	if running() {
 		return nil
@@ -146,16 +152,17 @@ func (p *Process) Stop(ctx context.Context) error {
 			// A killed keeper's etcd dies a moment after it.
 			return (signalled == 0 || Ended(signalled)) && (orders.DataDir == "" || !datadir.InUse(orders.DataDir))
 		}
-		switch status, _ := keeper.ReadStatus(p.dir); {
-		case status == nil || status.PID <= 1:
-		case status.PID != signalled:
-			signalled = status.PID
-			_ = syscall.Kill(status.PID, syscall.SIGTERM)
-			if o, _ := keeper.ReadOrders(p.dir); o != nil && status.EtcdPID != 0 {
+		switch pid := findKeeper(p.dir, signalled); {
+		case pid == 0:
+		case pid != signalled:
+			status, _ := keeper.ReadStatus(p.dir) // Without one, the keeper's end must do.
+			if o, _ := keeper.ReadOrders(p.dir); o != nil && status != nil && status.EtcdPID != 0 {
 				orders = o
 			}
+			signalled = pid
+			_ = signalKeeper(pid, p.dir, syscall.SIGTERM)
 		case time.Since(began) > keeperGrace:
-			_ = syscall.Kill(status.PID, syscall.SIGKILL)
+			_ = signalKeeper(pid, p.dir, syscall.SIGKILL)
 		}
 		return false
 	})

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,7 +15,8 @@ import (
 	"quorate.dev/quorate/internal/store"
 )
 
-// KeptArchives is how many archives a data directory keeps.
+// KeptArchives is how many of the newest archives a data directory keeps, and of
+// how many clusters it keeps one.
 const KeptArchives = 3
 
 var (
@@ -39,14 +41,17 @@ func Archives(path string) ([]string, error) {
 }
 
 // Archive moves the data aside with one rename, and returns where to: nowhere if
-// there was none. A word or two of why go into the name. The oldest archives
-// beyond KeptArchives are deleted.
+// there was none, or only a stub, which is deleted. A word or two of why go into
+// the name. Archives that newer ones have made dispensable are deleted.
 func Archive(path, why string) (where string, err error) {
 	if Inspect(path).Kind == cluster.NoData {
 		return "", Sweep(path)
 	}
 	if InUse(path) {
 		return "", fmt.Errorf("cannot archive %s: an etcd is using it", path)
+	}
+	if Stub(path) {
+		return "", Discard(path)
 	}
 	older, err := Archives(path)
 	if err != nil {
@@ -70,10 +75,54 @@ func Archive(path, why string) (where string, err error) {
 			return "", err
 		}
 	}
-	for _, old := range older[:max(0, len(older)+1-KeptArchives)] {
+	for _, old := range dispensable(append(older, where)) {
 		_ = os.RemoveAll(old) // What stays is tried again next time.
 	}
 	return where, nil
+}
+
+// dispensable returns all but the newest archives, and the newest of each of the
+// latest clusters. Only an earlier epoch's log can hold a write that the present
+// cluster lacks, so no number of rebuilds may push it out.
+func dispensable(archives []string) (found []string) {
+	if len(archives) <= KeptArchives {
+		return nil
+	}
+	var kept int
+	var clusters []cluster.ID
+	for _, archive := range slices.Backward(archives) {
+		data := Inspect(archive)
+		if data.Kind == cluster.InaccessibleData {
+			continue
+		}
+		if data.Commit == 0 && Stub(archive) {
+			found = append(found, archive)
+			continue
+		}
+		if data.Kind == cluster.LogData && len(clusters) < KeptArchives && !slices.Contains(clusters, data.Cluster) {
+			clusters = append(clusters, data.Cluster)
+		} else if kept >= KeptArchives {
+			found = append(found, archive)
+		}
+		kept++
+	}
+	return found
+}
+
+// Discard deletes the data of a member that never served. It is renamed first, so
+// that a crash leaves nothing that looks like damaged data.
+func Discard(path string) error {
+	if InUse(path) {
+		return fmt.Errorf("cannot clear %s: an etcd is using it", path)
+	}
+	doomed := Member(path) + ".discarded"
+	if err := os.RemoveAll(doomed); err != nil {
+		return err
+	}
+	if err := os.Rename(Member(path), doomed); err != nil {
+		return err
+	}
+	return errors.Join(store.SyncDir(path), os.RemoveAll(doomed))
 }
 
 // Sweep removes the unused database that a failed first start leaves, which names

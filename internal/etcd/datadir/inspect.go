@@ -42,7 +42,8 @@ func Inspect(path string) cluster.Data {
 		return data
 	}
 	kind := cluster.UnreadableData
-	for _, ours := range []error{fs.ErrPermission, unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOTDIR} {
+	for _, ours := range []error{fs.ErrPermission, unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOTDIR,
+		unix.EIO, unix.ENODEV, unix.ENXIO, unix.ESTALE, unix.ENOTCONN, unix.EUCLEAN, unix.ETIMEDOUT, unix.ELOOP} {
 		if errors.Is(err, ours) {
 			kind = cluster.InaccessibleData
 		}
@@ -66,6 +67,15 @@ func inspect(path string) (data cluster.Data, err error) {
 		return readLog(files)
 	}
 	return cluster.Data{}, checkUnused(path)
+}
+
+// Stub reports whether the directory holds only the log that a member makes at
+// its first start, with nothing committed and nothing applied.
+func Stub(path string) (stub bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { stub = recover() == nil && stub }()
+	data := Inspect(path)
+	return data.Kind == cluster.LogData && data.Commit == 0 && checkDatabaseUnused(path) == nil
 }
 
 // HasData reports whether the directory holds etcd data, readable or not.
@@ -120,18 +130,25 @@ func readDir(dir string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
+var errNoLog = errors.New("there is a database but no log")
+
 // checkUnused returns an error unless a directory without a log holds at most a
 // database to which nothing was ever applied, as a failed first start leaves.
 func checkUnused(path string) error {
-	noLog := errors.New("there is a database but no log")
 	entries, err := readDir(filepath.Dir(Database(path)))
 	switch {
 	case err != nil || len(entries) == 0:
 		return err
 	case len(entries) > 1 || entries[0].Name() != "db":
-		return noLog
+		return errNoLog
 	}
-	if info, err := entries[0].Info(); err != nil || info.Size() == 0 {
+	return checkDatabaseUnused(path)
+}
+
+func checkDatabaseUnused(path string) error {
+	if info, err := os.Stat(Database(path)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil || info.Size() == 0 {
 		return err
 	}
 	db, err := bbolt.Open(Database(path), 0, &bbolt.Options{ReadOnly: true, Timeout: time.Millisecond})
@@ -142,12 +159,12 @@ func checkUnused(path string) error {
 	return db.View(func(tx *bbolt.Tx) error {
 		if meta := tx.Bucket([]byte("meta")); meta != nil {
 			if index := meta.Get([]byte("consistent_index")); len(index) == 8 && binary.BigEndian.Uint64(index) > 0 {
-				return noLog
+				return errNoLog
 			}
 		}
 		if keys := tx.Bucket([]byte("key")); keys != nil {
 			if first, _ := keys.Cursor().First(); first != nil {
-				return noLog
+				return errNoLog
 			}
 		}
 		return nil

@@ -15,8 +15,8 @@ type Blame int
 
 // What etcd dies of.
 const (
-	// Environment is ports, flags, certificates, a full disk, and whatever is
-	// not known to be the data's fault: rebuilding the member would not help.
+	// Environment is ports, flags, certificates, memory, and whatever is not
+	// known to be the data's fault: rebuilding the member would not help.
 	Environment Blame = iota
 	// Data is a damaged log or database.
 	Data
@@ -24,6 +24,8 @@ const (
 	Overrun
 	// Removal is how a member ends that finds itself out of the cluster.
 	Removal
+	// Disk is a disk that is full or read-only.
+	Disk
 	// Signal is a kill from outside, such as the kernel's for memory. It leaves no
 	// last words, so Explain never finds it.
 	Signal
@@ -43,11 +45,17 @@ var (
 	plainCause = regexp.MustCompile(`^(panic: |fatal error: |unexpected fault address|flag provided but not defined|flag needs an argument|invalid (boolean )?value )`)
 	// removal has the panic of a removed member that is asked for its status, too.
 	removal = regexp.MustCompile(`permanently removed|failed to find local ID in cluster members`)
-	// environmental is tried first, since "cannot write the WAL" may be a full disk.
-	environmental = regexp.MustCompile(`(?i)no space left|quota exceeded|permission denied|not permitted|read-only file system|too many open files|` +
-		`cannot allocate memory|out of memory|file too large|already locked|bind: |x509|tls: |is not supported|downgrade|incompatible|disallowed v2|flag`)
+	// unwritable and environmental are tried first, since etcd names its log or
+	// database whatever kept it from them. They hold whole phrases, because a word
+	// such as "flag" is also in bbolt's complaints about its pages.
+	unwritable    = regexp.MustCompile(`(?i)no space left on device|disk quota exceeded|read-only file system`)
+	environmental = regexp.MustCompile(`(?i)permission denied|operation not permitted|too many open files|file too large|file already locked|` +
+		`input/output error|no such device|stale (nfs )?file handle|transport endpoint is not connected|structure needs cleaning|` +
+		`cannot allocate memory|out of memory|resource temporarily unavailable|fatal error: (newosproc|thread exhaustion)|` +
+		`\bbind: |\bx509: |\btls: |is not supported|downgrade|incompatible|disallowed v2|` +
+		`flag provided but not defined|flag needs an argument|invalid (boolean )?value .* for (flag )?-|is not a valid flag|bootstrap flags are set|(^|[\s"'])--[a-z]`)
 	damage = regexp.MustCompile(`(?i)\bwal(pb)?\b|crc mismatch|checksum|corrupt|invalid database|snap: |snapshot|consistent.?index|bbolt|\bpage\b|` +
-		`freelist|unmarshal|input/output error|inconsisten|failed to open database`)
+		`freelist|unmarshal|inconsisten|failed to open database|unexpected bucket header flag`)
 	// filePath is left out of the matching, since a directory can be called anything.
 	filePath = regexp.MustCompile(`(^|[\s"'])/[^\s:"']+`)
 	// storageFrame matches the stack of a crash while reading the data.
@@ -56,17 +64,20 @@ var (
 
 // Explain reads the output of one run of etcd.
 func Explain(output []byte) Death {
-	var hint string
+	var hint, repair string
 	for line := range bytes.Lines(output) {
 		output = output[len(line):]
 		cause, final := reason(line)
 		if final {
+			if repair != "" && strings.HasPrefix(cause, "failed to repair WAL") {
+				cause = "failed to repair WAL: " + repair
+			}
 			// The first goroutine that a crash prints is the one that crashed.
 			_, stack, _ := bytes.Cut(output, []byte("\ngoroutine "))
 			stack, _, _ = bytes.Cut(stack, []byte("\n\n"))
 			return Death{tidy(cause), blame(cause, stack)}
 		}
-		hint = cmp.Or(cause, hint)
+		hint, repair = cmp.Or(cause, hint), cmp.Or(repairObstacle(line), repair)
 	}
 	if removal.MatchString(hint) {
 		return Death{tidy(hint), Removal}
@@ -74,12 +85,38 @@ func Explain(output []byte) Death {
 	return Death{Cause: tidy(hint)}
 }
 
+// entry is a line of etcd's logger.
+type entry struct{ Level, Msg, Error string }
+
+// repairObstacle returns what kept etcd from repairing a torn log. Its last words
+// name only the tear.
+func repairObstacle(line []byte) string {
+	var e entry
+	if !bytes.Contains(line, []byte("wal/repair.go")) || json.Unmarshal(line, &e) != nil || e.Level != "warn" {
+		return ""
+	}
+	return e.Error
+}
+
+// NoRoomForSnapshot reports whether the output says that the disk could not take
+// the leader's database. etcd lives on, and is sent it again.
+func NoRoomForSnapshot(output []byte) bool {
+	const failure = "failed to save incoming database snapshot"
+	for line := range bytes.Lines(output) {
+		var e entry
+		if bytes.Contains(line, []byte(failure)) && json.Unmarshal(line, &e) == nil && e.Msg == failure && unwritable.MatchString(e.Error) {
+			return true
+		}
+	}
+	return false
+}
+
 // reason returns the cause that a line gives, and whether etcd dies on the spot.
 func reason(line []byte) (cause string, final bool) {
 	if plainCause.Match(line) {
 		return string(line), true
 	}
-	var entry struct{ Level, Msg, Error string }
+	var entry entry
 	if json.Unmarshal(line, &entry) != nil {
 		return "", false
 	}
@@ -105,6 +142,8 @@ func blame(cause string, stack []byte) Blame {
 		return Overrun
 	case removal.MatchString(cause):
 		return Removal
+	case unwritable.MatchString(cause):
+		return Disk
 	case environmental.MatchString(cause):
 		return Environment
 	case damage.MatchString(cause), storageFrame.Match(stack):

@@ -11,11 +11,22 @@ func TestExplain(t *testing.T) {
 	const noise = `{"level":"warn","msg":"prober detected unhealthy status","error":"connection refused"}` + "\n"
 	fatal := func(cause string) string { return `{"level":"fatal","msg":"discovery failed","error":"` + cause + `"}` }
 	const crash = "panic: runtime error: index out of range [7] with length 3"
+	const badPage = "assertion failed: page 4: has unexpected type/flags: 6d"
+	const noCopy = `{"level":"warn","caller":"wal/repair.go:82","msg":"failed to copy","error":"no space left on device"}`
+	const noRepair = `{"level":"fatal","msg":"failed to repair WAL","error":"unexpected EOF"}`
 	for output, want := range map[string]Death{
 		"": {},
-		"flag provided but not defined: -x\nUsage:":                                               {"flag provided but not defined: -x", Environment},
-		fatal("walpb: crc mismatch"):                                                              {"walpb: crc mismatch", Data},
-		fatal("cannot create WAL: no space left on device"):                                       {"cannot create WAL: no space left on device", Environment},
+		"flag provided but not defined: -x\nUsage:":                                {"flag provided but not defined: -x", Environment},
+		fatal("walpb: crc mismatch"):                                               {"walpb: crc mismatch", Data},
+		fatal("cannot create WAL: no space left on device"):                        {"cannot create WAL: no space left on device", Disk},
+		fatal("cannot read WAL: input/output error"):                               {"cannot read WAL: input/output error", Environment},
+		fatal("--snapshot-count must be positive"):                                 {"--snapshot-count must be positive", Environment},
+		`invalid value "x" for flag -snapshot-count: parse error`:                  {`invalid value "x" for flag -snapshot-count: parse error`, Environment},
+		"panic: " + badPage:                                                        {"panic: " + badPage, Data},
+		"panic: unexpected bucket header flag: 7":                                  {"panic: unexpected bucket header flag: 7", Data},
+		"fatal error: newosproc\n\ngoroutine 7 [running]:\ngo.etcd.io/bbolt.x()\n": {"fatal error: newosproc", Environment},
+		noRepair:                 {"failed to repair WAL: unexpected EOF", Data},
+		noCopy + "\n" + noRepair: {"failed to repair WAL: no space left on device", Disk},
 		fatal("open /var/lib/wal/a.crt: no such file or directory"):                               {"open /var/lib/wal/a.crt: no such file or directory", Environment},
 		fatal(`version \"3.7.0\" is not supported`):                                               {`version "3.7.0" is not supported`, Environment},
 		fatal(`two\nlines \u001b[31m`):                                                            {"two lines [31m", Environment},

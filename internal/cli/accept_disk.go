@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/keeper"
+	"quorate.dev/quorate/internal/store"
+)
+
+func (a *app) acceptDiskCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "accept-disk",
+		Short: "Say that this node's data disk is new",
+		Long: `Say that this node's data disk is new. A node whose data directory is not on the
+volume that held its data waits for that volume. Run this on that node if the
+volume is gone for good: its member is then rebuilt from the others, on whatever
+disk the data directory is on.`,
+		Example: `  quorate accept-disk --dry-run
+  quorate accept-disk --yes`,
+		Args: needs(),
+	}
+	c := consentFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, wait, err := a.awaitingVolume()
+		if err != nil {
+			return err
+		}
+		plan := []string{"This node waits: " + wait.Message + ".", "If you accept the disk that is there, the node's member is rebuilt on it from the others."}
+		if agreed, err := a.confirm(cmd.Context(), c, plan, "Is the old volume gone for good?"); !agreed {
+			return err
+		}
+		if err := keeper.ForgetVolume(dir); err != nil {
+			return fmt.Errorf("cannot accept the disk: %w", err)
+		}
+		a.out.sayf("Accepted the disk; `quorate wait` returns once the cluster has settled.")
+		return nil
+	}
+	return cmd
+}
+
+// awaitingVolume returns the state directory whose data volume is missing.
+func (a *app) awaitingVolume() (store.Dir, cluster.DiskWait, error) {
+	for _, dir := range a.dirs() {
+		orders, err := keeper.ReadOrders(dir)
+		if err != nil {
+			return "", cluster.DiskWait{}, err
+		}
+		if orders == nil {
+			continue
+		}
+		if wait := keeper.MissingVolume(dir, orders.DataDir); wait.Fault != "" {
+			return dir, wait, nil
+		}
+	}
+	return "", cluster.DiskWait{}, errors.New("this node waits for no volume; run this on the node that `quorate status` names")
+}

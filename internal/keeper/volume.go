@@ -1,0 +1,101 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/store"
+)
+
+// home is where etcd last served from. It tells a wiped data directory from an
+// empty mount point.
+type home struct {
+	DataDir string         `json:"dataDir"`
+	Volume  datadir.Volume `json:"volume"`
+	// Member's log had committed up to Commit when it first served from the volume.
+	// A copy that was left under the mount point ends before that.
+	Member cluster.MemberID `json:"member"`
+	Commit uint64           `json:"commit"`
+}
+
+func homeFile(dir store.Dir) string { return filepath.Join(dir.Keeper(), "volume.json") }
+
+// RememberVolume notes the volume from which a running etcd serves the member.
+func RememberVolume(dir store.Dir, dataDir string, member cluster.MemberID) error {
+	volume, err := datadir.VolumeOf(dataDir)
+	if err != nil {
+		return err
+	}
+	if state, err := datadir.VolumeOf(string(dir)); err == nil && state.ID == volume.ID {
+		// The note is on the data's own filesystem, and moves with it.
+		volume.ID = ""
+	}
+	known, err := store.Load[home](homeFile(dir))
+	if errors.Is(err, store.ErrNewer) || known != nil && known.DataDir == dataDir && known.Volume == volume && known.Member == member {
+		return nil
+	}
+	// Without a log that is in use, the volume has gone from under etcd.
+	if data := datadir.Inspect(dataDir); data.Kind == cluster.LogData && datadir.InUse(dataDir) {
+		return store.Save(homeFile(dir), home{dataDir, volume, data.Member, data.Commit})
+	}
+	return nil
+}
+
+// ForgetVolume takes whatever the data directory is on for its volume.
+func ForgetVolume(dir store.Dir) error { return store.Remove(homeFile(dir)) }
+
+// MissingVolume returns a wait if the data directory is not known to be on the
+// volume that etcd last served from, or else nothing.
+func MissingVolume(dir store.Dir, dataDir string) cluster.DiskWait {
+	wait, _ := missingVolume(dir, dataDir)
+	return wait
+}
+
+func missingVolume(dir store.Dir, dataDir string) (cluster.DiskWait, home) {
+	missing := func(format string, args ...any) cluster.DiskWait {
+		return cluster.DiskWait{Fault: cluster.VolumeMissing, Message: fmt.Sprintf(format, args...)}
+	}
+	known, err := store.Load[home](homeFile(dir))
+	if err != nil {
+		return missing("the volume of %s is not known, and may not be mounted (%v)", dataDir, err), home{}
+	}
+	if known == nil || known.DataDir != dataDir {
+		return cluster.DiskWait{}, home{}
+	}
+	switch now, err := datadir.VolumeOf(dataDir); {
+	case errors.Is(err, fs.ErrPermission), err == nil && now.Same(known.Volume):
+		// The gate names a directory that it may not look at.
+		return cluster.DiskWait{}, *known
+	case err != nil:
+		return missing("the volume %s cannot be found (%v)", known.Volume, err), *known
+	case now.MountPoint == known.Volume.MountPoint:
+		return missing("the data in %s was on the volume %s, and another is there, or none is mounted", dataDir, known.Volume), *known
+	default:
+		return missing("the volume %s is not mounted, so %s is on %s", known.Volume, dataDir, now), *known
+	}
+}
+
+// abandonedCopy reports whether a log is from before the member came to its volume.
+func (h home) abandonedCopy(data cluster.Data) bool {
+	return data.Kind == cluster.LogData && data.Member == h.Member && data.LastIndex < h.Commit
+}
+
+// archivesOf adds up the archives in a data directory.
+func archivesOf(dataDir string) (found cluster.Archives) {
+	archives, _ := datadir.Archives(dataDir) // The figure is only advice.
+	for _, archive := range archives {
+		found.Dir = filepath.Dir(archive)
+		_ = filepath.Walk(archive, func(_ string, info os.FileInfo, err error) error {
+			if err == nil && info.Mode().IsRegular() {
+				found.Bytes += info.Size()
+			}
+			return nil
+		})
+	}
+	return found
+}
