@@ -149,8 +149,18 @@ type KeeperStatus struct {
 	// StalePod is set by the agent while the keeper's pod has yet to get the image
 	// of the etcd that runs.
 	StalePod bool `json:"stalePod,omitempty"`
+	// LastExits are the latest of them, newest first.
+	LastExits [3]Exit `json:"lastExits,omitzero"`
 	// Reverted is set when the keeper went back to the fallback.
 	Reverted *Reversion `json:"reverted,omitempty"`
+}
+
+// Exit is one time that etcd ended unasked.
+type Exit struct {
+	// Served is how long it had served, in whole seconds.
+	Served time.Duration `json:"served,omitempty"`
+	// Killed is set if a signal from outside ended it.
+	Killed bool `json:"killed,omitempty"`
 }
 
 // Reversion is a change that a keeper undid.

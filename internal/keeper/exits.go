@@ -14,6 +14,7 @@ type exit struct {
 	revision int64
 	cause    string
 	killed   bool
+	served   time.Duration
 }
 
 // exits is the recent ones, oldest first. Unlike history, it shows an etcd that
@@ -26,7 +27,10 @@ func (e *exits) report(s *cluster.KeeperStatus, now time.Time) {
 		return now.Sub(x.at) >= cluster.ExitWindow || x.member != s.Member || x.revision != s.Revision
 	})
 	s.RecentExits, s.RecentKills, s.LastExit = len(*e), 0, ""
+	s.LastExits = [len(s.LastExits)]cluster.Exit{}
 	for _, x := range *e {
+		copy(s.LastExits[1:], s.LastExits[:])
+		s.LastExits[0] = cluster.Exit{Served: x.served, Killed: x.killed}
 		if s.LastExit = x.cause; x.killed {
 			s.RecentKills++
 		}

@@ -57,6 +57,8 @@ type keeper struct {
 	exits   exits
 	// unserved is a member that this keeper has had join, and that has never served.
 	unserved cluster.MemberID
+	// served is how long the etcd of the latest start served.
+	served time.Duration
 	// waits counts the attempts to start since anything last changed.
 	waits int
 }

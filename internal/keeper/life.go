@@ -48,6 +48,8 @@ type life struct {
 	// age is how long it has served, stalled how long it has made no progress,
 	// and silent how long it has not answered either.
 	age, stalled, silent time.Duration
+	// refused is how long there has been a refusal.
+	refused time.Duration
 }
 
 // history is how etcd has died since it last served steadily.
@@ -125,6 +127,9 @@ func (k *keeper) onPulse(v vitals) {
 	if v.working() || v.answered {
 		l.silent = 0
 	}
+	if l.refusal.Load() != nil {
+		l.refused += pulse
+	}
 	if l.served {
 		if l.age += pulse; l.age >= steady {
 			k.history = history{}
@@ -136,7 +141,7 @@ func (k *keeper) onPulse(v vitals) {
 	case k.refusesSnapshots():
 		k.stop()
 		k.holdForDisk(noRoomForSnapshot(l.dataDir))
-	case !l.served && patience > 0 && l.stalled >= patience && k.memory.onTrial(k.orders, l.change):
+	case !l.served && patience > 0 && l.outOfPatience(patience) && k.memory.onTrial(k.orders, l.change):
 		k.restart()
 		k.revert(l.change, l.failure(patience))
 	case l.silent >= hangAfter:
@@ -177,7 +182,7 @@ func (k *keeper) died(c change, death etcdlog.Death, damning bool) {
 		k.record("EtcdExited", true, "etcd exited: "+death.Cause)
 	}
 	if death.Blame != etcdlog.Removal {
-		k.exits = append(k.exits, exit{time.Now(), k.status.Member, c.Revision, death.Cause, death.Blame == etcdlog.Signal})
+		k.exits = append(k.exits, exit{time.Now(), k.status.Member, c.Revision, death.Cause, death.Blame == etcdlog.Signal, k.served})
 	}
 	k.enter(cluster.KeeperWaiting, "etcd exited: "+death.Cause)
 	if damning && k.memory.onTrial(k.orders, c) {
@@ -222,6 +227,7 @@ func (k *keeper) stop() {
 		k.unserved = 0
 	default:
 	}
+	k.served = k.etcd.age
 	k.etcd, k.status.EtcdPID = nil, 0
 	if k.status.State == cluster.KeeperRunning {
 		k.enter(cluster.KeeperWaiting, "etcd has stopped")

@@ -160,6 +160,7 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 	}
 
 	k.waits = 0
+	k.served = 0
 	k.status.Run, k.status.Revision, k.status.Name, k.status.Address = o.Run, program.Revision, o.Name, o.Address
 	p, err := spawn(k.Dir.Keeper(), program.Path, arguments(o, program.Flags, listeners, verdict), k.output.file)
 	if errors.Is(err, fs.ErrPermission) {
