@@ -31,10 +31,11 @@ func (v *view) roomToCatchUp() (need, database int64) {
 }
 
 // cramped says why a spare's disk cannot take a new member, or returns nothing.
+// That is known only once a leader has told the size of its database.
 func (v *view) cramped(n *cluster.Node) string {
 	a := v.agent(n)
 	need, database := v.roomToCatchUp()
-	if a == nil || n.Member != 0 || a.FreeDisk >= need {
+	if a == nil || n.Member != 0 || database == 0 || a.FreeDisk >= need {
 		return ""
 	}
 	why := fmt.Sprintf("a new member needs %s of free disk, for a database of %s and its log, and there is %s", size(need), size(database), size(a.FreeDisk))
@@ -72,7 +73,7 @@ func (v *view) faultyDisk(n *cluster.Node) *problem {
 		}
 		return &problem{reason: "DiskFull", message: wait.Message, advice: makeRoom}
 	}
-	if a := v.agent(n); a != nil && v.keeper(n) != nil && a.FreeDisk < fullDisk && !v.busy(n) && !v.lost(n) {
+	if a, s := v.agent(n), v.etcd(n); a != nil && s != nil && s.DBSize > 0 && a.FreeDisk < fullDisk && !v.busy(n) && !v.lost(n) {
 		return &problem{reason: "DiskFull", advice: makeRoom,
 			message: fmt.Sprintf("its data disk is full, with %s free, and etcd stops as soon as it needs room", size(a.FreeDisk))}
 	}
