@@ -7,7 +7,10 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"slices"
+	"strings"
 
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/foreign"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/store"
@@ -72,6 +75,20 @@ func (h Host) keep(site *Site, source string) {
 		return
 	}
 	slog.Warn("wrote a lost file anew", "file", sitePath(h.Dir), "from", source)
+}
+
+// LostRelease reports whether the etcd that a release started runs here, though no
+// attempt tells of it. The keeper would wait for that etcd for ever, so the release
+// has to be begun again, which stops nothing.
+func (h *Handover) LostRelease(ctx context.Context, n *cluster.Node) bool {
+	if h.host.Pod != nil || n.Unmanaged || h.attempt.Step > n.Run || (processSource{h.host}).keeperRuns() {
+		return false
+	}
+	released := func(arg string) bool { return strings.HasPrefix(arg, "--cert-file="+Standalone(h.host.Dir)+"/") }
+	return slices.ContainsFunc(h.host.listening(ctx), func(p foreign.Process) bool {
+		args, _ := p.Args() // It may have ended since.
+		return slices.ContainsFunc(args, released)
+	})
 }
 
 // damaged reports whether a file was read, and made no sense to any quorate.
