@@ -49,7 +49,6 @@ func (a *agent) routes() *agentapi.Server {
 	a.backupRoutes(s)
 	a.doctorRoutes(s)
 	a.resetRoutes(s)
-	a.volumeRoutes(s)
 	a.rollbackRoutes(s)
 	// An older quorate would begin the new epoch with the part of the record that it knows.
 	agentapi.SetFence.Require(s, a.clusterLevel)
