@@ -125,9 +125,9 @@ func MayEndKeeper(rec *cluster.Record, obs *cluster.Observation) bool {
 // node. One that waited for its disk must outlast a reboot, and its own start.
 func (v *view) unexplained(n *cluster.Node) time.Duration {
 	a, k := v.agent(n), v.keeper(n)
-	switch {
-	case a == nil && !n.Agentless:
-		return min(v.down(n), v.since(v.sighting(n).AgentSilence.Since))
+	switch silent := v.sighting(n).AgentSilence.Since; {
+	case a == nil && !n.Agentless && !silent.IsZero():
+		return min(v.down(n), v.since(silent))
 	case a == nil:
 	case a.KeeperAwaited && !n.Unmanaged, k != nil && k.State == cluster.KeeperRunning && a.Time.Sub(k.Since).Abs() < v.damping():
 		return 0
