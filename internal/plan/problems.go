@@ -34,13 +34,18 @@ type nodeCheck func(*view, *cluster.Node) *problem
 // nodeCauses lists what can keep a node's etcd from running, worst first. A cause
 // explains more than the member's health does, so it is reported instead.
 func nodeCauses() []nodeCheck {
-	return []nodeCheck{}
+	return []nodeCheck{
+		(*view).faultyDisk,
+		(*view).frozenKeeper,
+		(*view).noRoomToJoin,
+	}
 }
 
 // nodeFaults lists what can be wrong on a node while its etcd runs on, worst first.
 func nodeFaults() []nodeCheck {
 	return []nodeCheck{
 		(*view).agentTooOld,
+		(*view).unwritableState,
 		(*view).recordNotStored,
 	}
 }

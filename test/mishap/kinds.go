@@ -111,6 +111,7 @@ func anyNode(*place) bool     { return true }
 func voter(p *place) bool     { return p.node.Votes() }
 func spare(p *place) bool     { return p.node.Member == 0 }
 func freeSlot(p *place) bool  { return voter(p) && p.Record.Step == nil }
+func newVoter(p *place) bool  { return voter(p) && newNode(p) }
 func newNode(p *place) bool   { return p.Agent.Level != 0 }
 func firstOnly(p *place) bool { return voter(p) && len(p.Mishaps) == 0 }
 
@@ -120,7 +121,7 @@ func oneOfMany(p *place) bool {
 }
 
 // Kinds lists everything that can happen.
-func Kinds() []Kind { return slices.Concat(onMembers(), onNodes(), onCluster()) }
+func Kinds() []Kind { return slices.Concat(onMembers(), onDisks(), onNodes(), onCluster()) }
 
 func onMembers() []Kind {
 	return []Kind{
@@ -143,6 +144,31 @@ func onMembers() []Kind {
 		{Name: "a voter is held", Weight: Notable, fits: freeSlot, happen: func(p *place) { p.hold(long) }},
 		{Name: "a held voter is off", Weight: Notable, fits: oneOfMany, happen: func(p *place) { p.hold(long); p.powerOff() }},
 		{Name: "a hold is forgotten", Weight: Serious, fits: freeSlot, happen: func(p *place) { p.hold(7 * time.Hour) }},
+	}
+}
+
+func onDisks() []Kind {
+	waits := func(fault cluster.DiskFault, message string) Kind {
+		return Kind{Name: message, Weight: Serious, Cause: message, DataSound: true, fits: newVoter, happen: func(p *place) {
+			k := p.stopEtcd(long, cluster.KeeperWaiting)
+			k.Waits, k.Reason = cluster.DiskWait{Fault: fault, Message: message}, message
+		}}
+	}
+	return []Kind{
+		waits(cluster.DiskFull, "the disk is full"),
+		waits(cluster.DiskReadOnly, "the disk is read-only"),
+		waits(cluster.VolumeMissing, "the volume is missing"),
+		{Name: "a disk fills under a running etcd", Weight: Serious, Cause: "disk is full", DataSound: true, fits: voter, happen: func(p *place) { p.Agent.FreeDisk = 0 }},
+		{Name: "a rebuild has no room", Weight: Serious, Shrinks: true, SeenByLeader: true, fits: oneOfMany, happen: func(p *place) {
+			p.unseat()
+			p.Agent.FreeDisk = 1 << 20
+		}},
+		{Name: "a keeper is frozen", Weight: Serious, Cause: "frozen", DataSound: true, fits: newVoter, happen: func(p *place) { p.Agent.KeeperFrozen = true }},
+		{Name: "etcd ends under a frozen keeper", Weight: Serious, Cause: "frozen", DataSound: true, fits: newVoter, happen: func(p *place) {
+			p.stopEtcd(time.Minute, cluster.KeeperRunning)
+			p.Agent.KeeperFrozen = true
+		}},
+		{Name: "a keeper cannot write", Weight: Serious, Cause: "read-only", fits: newNode, happen: func(p *place) { p.Agent.Keeper.Unwritable = "read-only" }},
 	}
 }
 
