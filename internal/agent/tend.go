@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -31,10 +32,14 @@ type tender struct {
 	due  time.Time
 	// hurry is set while it waits for something that no event announces.
 	hurry bool
+	// interrupt is set while a running etcd may be stopped for a rollback.
+	interrupt atomic.Bool
 }
 
 func (t *tenure) tendLoop() {
+	t.loadRollback()
 	td := &tender{tenure: t}
+	t.loops.Go(func() { t.rollbackLoop(&td.interrupt) })
 	for {
 		wake := t.changed.Next()
 		err := td.tend()
@@ -141,7 +146,9 @@ func (t *tender) order() error {
 	if err != nil {
 		slog.Warn("replacing the keeper's orders", "error", err)
 	}
+	duty = t.rolledBack(rec, duty)
 	orders, ready := t.orders(rec, duty, previous)
+	t.hastenRollback(rec, n, &orders)
 	orders, ready = t.fenced(rec, orders, ready, previous)
 	if !ready {
 		if why := t.unprepared(duty.Revision); why != "" {

@@ -11,6 +11,8 @@ var (
 	Merge = NewCall[MergeRequest, MergeReply]("Merge", Local)
 	// CoordinateMerge is Merge, as the coordinator receives it.
 	CoordinateMerge = NewCall[MergeRequest, MergeReply]("CoordinateMerge", Nodes)
+	// RollBack begins a rollback from agent to agent, unless a quorum can take it.
+	RollBack = NewCall[RollBackRequest, RollBackReply]("RollBack", Local)
 )
 
 // MergeRequest is an apply, and what its file was laid over.
@@ -27,4 +29,18 @@ type MergeReply struct {
 	Receipt plan.Receipt `json:"receipt"`
 	// Stale means that nothing was recorded, because the base is out of force.
 	Stale bool `json:"stale,omitempty"`
+}
+
+// RollBackRequest asks for a rollback that needs no quorum.
+type RollBackRequest struct {
+	// To is zero for the good revision before the one that the members run.
+	To     int64  `json:"to,omitempty"`
+	By     string `json:"by"`
+	DryRun bool   `json:"dryRun,omitempty"`
+}
+
+// RollBackReply is the answer to that.
+type RollBackReply struct {
+	// Plan is nil if a quorum serves, so that the rollback is for Submit.
+	Plan *plan.RollbackPlan `json:"plan,omitempty"`
 }

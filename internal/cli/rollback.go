@@ -1,32 +1,115 @@
 package cli
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 )
 
+const (
+	rollbackPoll = 200 * time.Millisecond
+	// rollbackPatience is how long a quorum may be neither there nor gone.
+	rollbackPatience = time.Minute
+)
+
 func (a *app) rollbackCommand() *cobra.Command {
-	return a.changeCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "rollback [N]",
 		Short: "Go back to an earlier revision's settings",
 		Long: `Make a new revision with the etcd and the settings of revision N, or of the last
 good revision before the present one, and roll it out. The keys in etcd are not
-touched; restore does that.`,
+touched; restore does that.
+
+With no quorum, the agents take their members back at once, each with its own
+data, and record the rollback when a quorum serves again.`,
 		Example: `  quorate rollback
   quorate rollback 3 --dry-run`,
 		Args:       cobra.MaximumNArgs(1),
 		SuggestFor: []string{"undo", "revert"},
-	}, func(args []string) (plan.Request, error) {
-		req := plan.Request{Rollback: new(plan.Rollback)}
+	}
+	p := waitFlags(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "show what would happen, and change nothing")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		req := agentapi.RollBackRequest{DryRun: *dryRun}
 		if len(args) == 1 {
-			var err error
-			if req.Rollback.To, err = strconv.ParseInt(args[0], 10, 64); err != nil || req.Rollback.To < 1 {
-				return req, misusef("%q is not a revision's number; `quorate history` lists them", args[0])
+			if req.To, err = strconv.ParseInt(args[0], 10, 64); err != nil || req.To < 1 {
+				return misusef("%q is not a revision's number; `quorate history` lists them", args[0])
 			}
 		}
-		return req, nil
-	})
+		n, err := a.member(cmd.Context())
+		if err != nil {
+			return err
+		}
+		req.By = n.person()
+		ctx, cancel := p.bound(cmd.Context())
+		defer cancel()
+		return a.rollBack(ctx, n, p, req)
+	}
+	return cmd
+}
+
+func (a *app) rollBack(ctx context.Context, n *node, p *patience, req agentapi.RollBackRequest) error {
+	reply, err := agentapi.RollBack.Do(ctx, n.Client, req)
+	for began := time.Now(); agentapi.Unavailable(err) && time.Since(began) < rollbackPatience && pace.Sleep(ctx, rollbackPoll); {
+		reply, err = agentapi.RollBack.Do(ctx, n.Client, req)
+	}
+	begun := reply.Plan
+	switch {
+	case errors.Is(err, agentapi.ErrTooOld), err == nil && begun == nil:
+		return a.change(ctx, n, p, plan.Request{DryRun: req.DryRun, Rollback: &plan.Rollback{To: req.To}})
+	case err != nil:
+		return err
+	case req.DryRun:
+		a.printForecast(plan.Receipt{Summary: begun.Summary, Warnings: begun.Warnings})
+		return nil
+	}
+	for _, warning := range begun.Warnings {
+		a.warnf("%s", warning)
+	}
+	if p.noWait {
+		a.out.sayf("%s", begun.Summary)
+		return nil
+	}
+	return a.followRollback(ctx, n, begun)
+}
+
+// followRollback shows a rollback from agent to agent until it is complete.
+func (a *app) followRollback(ctx context.Context, n *node, begun *plan.RollbackPlan) error {
+	began, last := time.Now(), ""
+	for progress := (plan.Progress{Message: begun.Summary}); ; {
+		switch {
+		case progress.Failed:
+			return errors.New(progress.Message)
+		case progress.Done:
+			a.out.sayf("%s", progress.Message)
+			return nil
+		case progress.Message != last:
+			last = progress.Message
+			a.err.sayf("%6.1fs  %s", time.Since(began).Seconds(), last)
+		}
+		if !pace.Sleep(ctx, rollbackPoll) {
+			return fmt.Errorf("%w; the agents go on with the rollback, and `quorate status` shows it", stopped(ctx, last))
+		}
+		view, err := agentapi.Observe.Do(ctx, n.Client, agentapi.None{})
+		switch {
+		case err == nil && view.Record == nil:
+			return noCluster(n.dir)
+		case err == nil:
+			progress = plan.TowardRollback(view.Record, &view.Observation, &begun.Rollback)
+		case !agentapi.Unavailable(err):
+			return err
+		default:
+			if other, err := a.member(ctx); err == nil {
+				n = other
+			}
+		}
+	}
 }

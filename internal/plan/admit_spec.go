@@ -41,6 +41,9 @@ func (a *admission) apply(req Apply) error {
 		}
 		break
 	}
+	if err := a.v.checkQuota(config); err != nil {
+		return err
+	}
 	return a.revise(config, req.Version, a.by+" applied it")
 }
 
@@ -53,17 +56,32 @@ func (a *admission) rollback(to int64) error {
 		a.goal = Goal{Kind: Applied, Number: a.Target}
 		return a.already("revision %d, the target, is the same as revision %d", a.Target, r.Number)
 	}
-	return a.revise(r.Config, r.Version, fmt.Sprintf("%s rolled back to revision %d", a.by, r.Number))
+	reason := fmt.Sprintf("%s rolled back to revision %d", a.by, r.Number)
+	failed := a.v.badRevision()
+	if begun := a.v.unrecordedRollback(); begun != nil && begun.To == r.Number {
+		failed = begun.Failed
+	} else if err := a.v.checkQuota(r.Config); err != nil { // Members that have gone back have the smaller quota anyway.
+		return err
+	}
+	if failed != nil && failed.Revision != r.Number {
+		a.condemn(*failed)
+	}
+	return a.revise(r.Config, r.Version, reason)
+}
+
+// checkQuota returns an error if settings would leave a member's data no room.
+func (v *view) checkQuota(config v1alpha1.EtcdConfig) error {
+	for _, n := range v.members() {
+		if s := v.etcd(n); s != nil && s.DBSizeInUse > config.QuotaBytes() && config.QuotaBytes() < v.quota(n) {
+			return fmt.Errorf("a quota of %s is less than the %s of data on %s, and would stop all writes", size(config.QuotaBytes()), size(s.DBSizeInUse), n.Name)
+		}
+	}
+	return nil
 }
 
 func (a *admission) revise(config v1alpha1.EtcdConfig, version cluster.Version, reason string) error {
 	if err := a.v.checkVersion(version); err != nil {
 		return err
-	}
-	for _, n := range a.v.members() {
-		if s := a.v.etcd(n); s != nil && s.DBSizeInUse > config.QuotaBytes() && config.QuotaBytes() < a.v.quota(n) {
-			return fmt.Errorf("a quota of %s is less than the %s of data on %s, and would stop all writes", size(config.QuotaBytes()), size(s.DBSizeInUse), n.Name)
-		}
 	}
 	a.addRevision(config, version, reason)
 	a.clearObstacles()

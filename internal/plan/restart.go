@@ -52,6 +52,8 @@ func (v *view) restartReason(n *cluster.Node) string {
 		return fmt.Sprintf("it still runs revision %d, which was undone", k.Revision)
 	case k != nil && k.State == cluster.KeeperRunning && k.StalePod && !v.restarting(n):
 		return "its pod still has the old image"
+	case v.keeperDue(n):
+		return "its keeper is frozen"
 	}
 	return ""
 }
@@ -65,12 +67,18 @@ func (v *view) mending() bool {
 	ahead := func(n *cluster.Node) bool {
 		return n.Revision > v.rec.Target || v.keeper(n) != nil && v.keeper(n).Revision > v.rec.Target
 	}
-	return v.undone() && slices.ContainsFunc(v.tended(), ahead) || len(v.alarms(cluster.NoSpace)) > 0
+	onFailed := func(n *cluster.Node) bool {
+		return v.rec.Revision(n.Revision) != nil && v.rec.Revision(n.Revision).Failed != nil
+	}
+	return v.undone() && slices.ContainsFunc(v.tended(), ahead) || slices.ContainsFunc(v.tended(), onFailed) || len(v.alarms(cluster.NoSpace)) > 0
 }
 
 // rollOut restarts the members that are due: those that are down first, since
 // that costs nothing and may mend them, and the leader last.
 func (v *view) rollOut() *Decision {
+	if d := first(v, (*view).awaitRollback, (*view).awaitVerdict); d != nil {
+		return d
+	}
 	due := filter(v.tended(), func(n *cluster.Node) bool { return v.restartReason(n) != "" })
 	if len(due) == 0 {
 		for _, n := range filter(v.tended(), v.restarting) {
@@ -84,10 +92,10 @@ func (v *view) rollOut() *Decision {
 	if d := first(v, (*view).obstructed, (*view).awaitPreparation, (*view).saveFirst, (*view).cancelDowngrade, (*view).downgradeFirst); d != nil {
 		return d
 	}
-	if followers := filter(due, func(n *cluster.Node) bool { return !v.leads(n) && v.agent(n) != nil }); len(followers) > 0 {
+	if followers := filter(due, func(n *cluster.Node) bool { return (!v.leads(n) || v.flapping(n)) && v.agent(n) != nil }); len(followers) > 0 {
 		due = followers
 	}
-	return firstToAct(prefer(due, not(v.following)), func(n *cluster.Node) *Decision {
+	return firstToAct(prefer(due, not(v.following), v.flapping), func(n *cluster.Node) *Decision {
 		if why := v.cannotRestart(n); why != "" {
 			return wait("%s is due to restart, but %s", n.Name, why)
 		}
@@ -136,6 +144,8 @@ func (v *view) cannotRestart(n *cluster.Node) string {
 		return "its etcd would not start beside so many learners"
 	case len(v.ownLearners()) > 0 && v.following(n) && !n.Learner && !v.mending():
 		return "a learner is joining"
+	case v.unsteadyVoter(n) != "":
+		return v.unsteadyVoter(n)
 	}
 	return v.cannotStop(n, v.mending())
 }
@@ -151,6 +161,9 @@ func (v *view) carryOnRestart(n *cluster.Node) *Decision {
 		return wait("waiting for the agent on %s, which is due to restart it", n.Name).yielding(v.overdue(RestartPatience) || n.Leaving != "")
 	case a.Duty.Run >= step.Number:
 		return v.awaitRestart(n).yielding(v.overdue(RestartPatience) || v.lost(n) || n.Leaving != "")
+	}
+	if d := first(v, (*view).awaitRollback, (*view).awaitVerdict); d != nil {
+		return v.waitOrPutOff(n, d.Says)
 	}
 	if why := v.cannotRestart(n); why != "" {
 		return v.waitOrPutOff(n, why)
@@ -186,17 +199,12 @@ func (v *view) awaitRestart(n *cluster.Node) *Decision {
 // bookRestarts ends each restart that a node has taken, in success or failure,
 // whether or not its step still has the slot.
 func (v *view) bookRestarts() *Decision {
+	if d := v.judgeTarget(); d != nil {
+		return d
+	}
 	for _, n := range v.members() {
 		k := v.keeper(n)
-		if k == nil {
-			continue
-		}
-		unproven := k.Revision == v.rec.Target && !v.target().Complete && v.good() != v.target()
-		if unproven && !k.Lost && (k.Crashes >= crashLimit || v.unreachable(n)) {
-			_, why := v.health(n)
-			return v.fail(v.edit(), n, why).write()
-		}
-		if !v.restarting(n) {
+		if k == nil || !v.restarting(n) {
 			continue
 		}
 		duty := v.agent(n).Duty

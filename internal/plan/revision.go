@@ -10,11 +10,19 @@ import (
 
 // fail condemns the target, and points the cluster back at the last good revision.
 func (v *view) fail(e *edit, n *cluster.Node, cause string) *edit {
-	failed, good := v.rec.Target, v.good()
-	e.Revision(failed).Failed = &v1alpha1.FailedRevision{Revision: failed, Node: n.Name, Cause: cause}
+	failed := v.rec.Target
+	e.condemn(v1alpha1.FailedRevision{Revision: failed, Node: n.Name, Cause: cause})
+	good := e.Good()
 	e.Target, e.Spec.Etcd = good.Number, good.Config
 	e.finish(n, cluster.StepRestart)
 	return e.warn("RevisionFailed", n, "revision %d failed on %s, so the cluster goes back to revision %d: %s", failed, n.Name, good.Number, cause)
+}
+
+// condemn marks a revision as failed. Nothing falls back to it afterwards.
+func (e *edit) condemn(failed v1alpha1.FailedRevision) {
+	if r := e.Revision(failed.Revision); r != nil && r.Failed == nil {
+		r.Failed, r.Complete = &failed, false
+	}
 }
 
 // rolledOut reports whether every member runs the target, with no restart due.
@@ -36,11 +44,10 @@ func (e *edit) addRevision(config v1alpha1.EtcdConfig, version cluster.Version, 
 	e.Target = e.Revisions[len(e.Revisions)-1].Number + 1
 	e.Spec.Etcd = config
 	e.Revisions = append(e.Revisions, cluster.Revision{Number: e.Target, Config: config, Version: version, Created: e.v.now, Reason: reason})
+	good := e.Good().Number
 	e.Revisions = slices.DeleteFunc(e.Revisions, func(r cluster.Revision) bool {
-		used := slices.ContainsFunc(e.v.members(), func(n *cluster.Node) bool {
-			return n.Revision == r.Number || e.v.restarting(n) && e.v.agent(n).Duty.Revision == r.Number
-		})
-		return r.Number <= e.Target-keepRevisions && !used && r.Number != e.v.good().Number
+		used := slices.ContainsFunc(e.v.members(), func(n *cluster.Node) bool { return slices.Contains(e.v.revisionsOf(n), r.Number) })
+		return r.Number <= e.Target-keepRevisions && !used && r.Number != good
 	})
 	e.note("RevisionCreated", nil, "revision %d (etcd %s): %s", e.Target, version, reason)
 }

@@ -33,6 +33,8 @@ type Outlook struct {
 	// Findings are for a person to read: one line for each node, then the choice.
 	Findings []string `json:"findings"`
 	Warnings []string `json:"warnings,omitempty"`
+
+	retreat *retreat
 }
 
 // succession is a view, and what the nodes hold.
@@ -67,10 +69,8 @@ func Succeed(rec *cluster.Record, obs *cluster.Observation, held Holdings, remed
 		}
 	}
 	founder := rec.Node(s.Founder)
-	if s.Revision = *s.good(); founder.Member != 0 && rec.Revision(founder.Revision) != nil {
-		s.Revision = *rec.Revision(founder.Revision)
-	}
-	if r := held[s.Founder].Report; r.Unprepared != "" && !slices.Contains(r.Prepared, s.Revision.Number) {
+	s.chooseRevision(founder, remedy)
+	if r := held[s.Founder].Report; s.retreat == nil && r.Unprepared != "" && !slices.Contains(r.Prepared, s.Revision.Number) {
 		return Outlook{}, fmt.Errorf("%s, on which the new epoch would begin, cannot run etcd: %s", founder.Name, r.Unprepared)
 	}
 	return s.Outlook, nil
