@@ -45,8 +45,8 @@ func (a *agent) backupRoutes(s *agentapi.Server) {
 	}))
 }
 
-func backupDuty(rec *cluster.Record) service.Duty {
-	return service.Duty{Spec: rec.Spec.Backup, Epoch: rec.Epoch}
+func (t *tenure) backupDuty(rec *cluster.Record) service.Duty {
+	return service.Duty{Spec: rec.Spec.Backup, Life: backup.LifeOf(rec, t.secrets)}
 }
 
 // assignBackups gives the backups to the coordinator. An election that it may
@@ -54,14 +54,14 @@ func backupDuty(rec *cluster.Record) service.Duty {
 func (t *tenure) assignBackups(r *round) {
 	switch {
 	case t.epochs.Fence(r.rec.Record) == nil && r.coordinates() && r.obs.List != nil:
-		t.backups.Assign(t.ctx, new(backupDuty(r.rec.Record)))
+		t.backups.Assign(t.ctx, new(t.backupDuty(r.rec.Record)))
 	case r.leader != nil && !r.coordinates() || !plan.Running(r.rec.Record, r.obs):
 		t.backups.Assign(t.ctx, nil)
 	}
 }
 
 func (t *tenure) createBackup(ctx context.Context, _ none) (agentapi.CreatedBackup, error) {
-	b, err := t.backups.Create(ctx, backupDuty(t.replica.Get().Record))
+	b, err := t.backups.Create(ctx, t.backupDuty(t.replica.Get().Record))
 	if err != nil {
 		return agentapi.CreatedBackup{}, err
 	}
@@ -70,7 +70,7 @@ func (t *tenure) createBackup(ctx context.Context, _ none) (agentapi.CreatedBack
 }
 
 func (t *tenure) logDrill(ctx context.Context, drill agentapi.Drill) (none, error) {
-	duty := backupDuty(t.replica.Get().Record)
+	duty := t.backupDuty(t.replica.Get().Record)
 	in, err := duty.Open(t.Dir)
 	if err != nil {
 		return none{}, err
@@ -80,7 +80,7 @@ func (t *tenure) logDrill(ctx context.Context, drill agentapi.Drill) (none, erro
 		failure = errors.New(drill.Error)
 	}
 	defer t.refreshBackups(ctx)
-	return none{}, backup.LogDrill(ctx, in, duty.Epoch, drill.Result, failure)
+	return none{}, backup.LogDrill(ctx, in, duty.Life, drill.Result, failure)
 }
 
 // refreshBackups has status show what this node has just stored.

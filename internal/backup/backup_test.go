@@ -221,7 +221,7 @@ func TestBackupWithoutQuorumPrunesNoGoodOne(t *testing.T) {
 	if !stale.Stale {
 		t.Fatal("a backup without a quorum is not marked")
 	}
-	harness.Check(t, Prune(s.Context(), s.to, s.order.Epoch, Retention{Keep: 1}, time.Now()))
+	harness.Check(t, Prune(s.Context(), s.to, s.order.Life, Retention{Keep: 1}, time.Now()))
 	if c := s.list(); len(c.Backups) != 2 || c.Backups[0].Location != good.Location || c.Backups[1].Location != stale.Location {
 		t.Errorf("after pruning: %+v", c.Backups)
 	}
@@ -274,12 +274,12 @@ func TestPruneLeavesWhatIsNotItsOwn(t *testing.T) {
 	note := s.File("backups/snapshots/notes/readme.txt", "a person's")
 	orphan := s.File("backups/snapshots/20200101T000000.000000Z-1f/snapshot.db.zst", "a killed agent's")
 
-	harness.Check(t, Prune(s.Context(), s.to, s.order.Epoch, Retention{Keep: 1}, time.Now().Add(2*abandoned)))
+	harness.Check(t, Prune(s.Context(), s.to, s.order.Life, Retention{Keep: 1}, time.Now().Add(2*abandoned)))
 	c := s.list()
 	if len(c.Backups) != 2 || c.Backups[0].Location != theirs.Location || c.Backups[1].Location != kept.Location {
 		t.Errorf("the backups are %+v", c.Backups)
 	}
-	if segments := c.segments[s.order.Epoch.Cluster]; len(segments) != 1 || segments[0].first != last {
+	if segments := c.segments[s.order.Life.Epoch.Cluster]; len(segments) != 1 || segments[0].first != last {
 		t.Errorf("the segments are %+v, want only revision %d", segments, last)
 	}
 	must(os.Stat(note))(t)

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,8 +24,13 @@ type Point struct {
 // Window is a span in which every revision and every time can be restored.
 type Window struct {
 	Cluster cluster.ID `json:"cluster"`
-	From    Point      `json:"from"`
-	To      Point      `json:"to"`
+	// Life is zero if no backup in the window is marked.
+	Life cluster.ID `json:"life,omitempty"`
+	From Point      `json:"from"`
+	To   Point      `json:"to"`
+	// chainID and lasted part the windows of clusters that had the same ID.
+	chainID cluster.ID
+	lasted  span
 }
 
 // Damage is a backup that cannot be used.
@@ -56,7 +60,7 @@ func List(ctx context.Context, d dest.Destination) (*Catalog, error) {
 	}
 	// A head vouches for the segments before it, so it is read first.
 	for _, b := range c.Backups {
-		id := b.Epoch.Cluster
+		id := b.chainID
 		if _, read := c.heads[id]; read {
 			continue
 		}
@@ -137,12 +141,26 @@ func (c *Catalog) readBackups(ctx context.Context, d dest.Destination, beneath s
 	return nil
 }
 
+// changesOf returns the segments and the head that can be of a backup's life.
+func (c *Catalog) changesOf(b *Backup) (segments []segment, head Point) {
+	segments, head = c.segments[b.chainID], c.heads[b.chainID]
+	lasted := c.spanOf(b)
+	if lasted == (span{}) {
+		return segments, head
+	}
+	if !lasted.holds(head.Time) {
+		head = Point{}
+	}
+	return slices.DeleteFunc(slices.Clone(segments), func(s segment) bool { return !lasted.holds(s.until) }), head
+}
+
 // chain returns the segments that follow a backup without a gap, and the point
 // that they reach.
 func (c *Catalog) chain(b *Backup) ([]segment, Point) {
 	var chain []segment
 	end := Point{b.Revision, b.Time}
-	for _, s := range c.segments[b.Epoch.Cluster] {
+	segments, head := c.changesOf(b)
+	for _, s := range segments {
 		if s.first > end.Revision+1 {
 			break
 		}
@@ -153,7 +171,7 @@ func (c *Catalog) chain(b *Backup) ([]segment, Point) {
 			end.Time = s.until
 		}
 	}
-	if head := c.heads[b.Epoch.Cluster]; head.Revision == end.Revision && head.Time.After(end.Time) {
+	if head.Revision == end.Revision && head.Time.After(end.Time) {
 		end.Time = head.Time
 	}
 	return chain, end
@@ -163,7 +181,11 @@ func (c *Catalog) chain(b *Backup) ([]segment, Point) {
 // known exactly begins none until the changes have passed it.
 func (c *Catalog) window(b *Backup) (Window, bool) {
 	_, end := c.chain(b)
-	return Window{b.Epoch.Cluster, Point{b.RevisionAtMost, b.Time}, end}, end.Revision >= b.RevisionAtMost
+	w := Window{Cluster: b.Epoch.Cluster, From: Point{b.RevisionAtMost, b.Time}, To: end, chainID: b.chainID, lasted: c.spanOf(b)}
+	if b.Life != nil {
+		w.Life = b.Life.ID
+	}
+	return w, end.Revision >= b.RevisionAtMost
 }
 
 func (c *Catalog) findWindows() {
@@ -173,21 +195,33 @@ func (c *Catalog) findWindows() {
 		if !ok || c.Backups[i].Stale || w.From == w.To {
 			continue
 		}
-		j := slices.IndexFunc(c.Windows, func(v Window) bool { return v.Cluster == w.Cluster && v.To.Revision == w.To.Revision })
+		j := slices.IndexFunc(c.Windows, func(v Window) bool {
+			return v.chainID == w.chainID && v.lasted == w.lasted && v.To.Revision == w.To.Revision
+		})
 		if j < 0 {
 			c.Windows = append(c.Windows, w)
-		} else if w.To.Time.After(c.Windows[j].To.Time) {
+			continue
+		}
+		if c.Windows[j].Life == 0 {
+			c.Windows[j].Life = w.Life
+		}
+		if w.To.Time.After(c.Windows[j].To.Time) {
 			c.Windows[j].To = w.To
 		}
 	}
 }
 
-// Newest returns the newest backup of the given cluster that had a quorum, or nil.
+// Newest returns the newest backup of a life's present epoch that had a quorum, or nil.
 // One that a wrong clock dated after now would put the schedule off, and does not count.
-func (c *Catalog) Newest(id cluster.ID, now time.Time) *Backup {
-	for i, b := range slices.Backward(c.Backups) {
-		if b.Epoch.Cluster == id && !b.Stale && !b.Time.After(now) {
-			return &c.Backups[i]
+func (c *Catalog) Newest(l Life, now time.Time) *Backup {
+	chainID, claimed := c.claimed(l)
+	// Only a marked backup proves that the chain of an adopted cluster is its own.
+	if !claimed && l.sharesID() {
+		return nil
+	}
+	for _, b := range slices.Backward(c.own(l)) {
+		if b.Epoch.Cluster == l.Epoch.Cluster && (!claimed || b.chainID == chainID) && !b.Stale && !b.Time.After(now) {
+			return &b
 		}
 	}
 	return nil
@@ -197,16 +231,4 @@ func (c *Catalog) Newest(id cluster.ID, now time.Time) *Backup {
 func (c *Catalog) Reach(b *Backup) Point {
 	_, end := c.chain(b)
 	return end
-}
-
-// of returns the backups of an epoch and its ancestors, oldest first.
-func (c *Catalog) of(e cluster.Epoch) []Backup {
-	return slices.DeleteFunc(slices.Clone(c.Backups), func(b Backup) bool { return !descends(e, b.Epoch.Cluster) })
-}
-
-func descends(e cluster.Epoch, from cluster.ID) bool { return e.Cluster == from || e.Succeeds(from) }
-
-// byProgress orders backups by how much history they hold.
-func byProgress(a, b Backup) int {
-	return cmp.Or(cmp.Compare(a.Epoch.Number, b.Epoch.Number), cmp.Compare(a.Revision, b.Revision), a.Time.Compare(b.Time))
 }

@@ -19,7 +19,7 @@ func TestNoSilentFallBackToAnOlderState(t *testing.T) {
 	s.awaitRevision(s.put("key", "first"))
 	last := s.put("key", "second")
 	harness.Eventually(t, "the head is stored", func() error {
-		if s.list().heads[s.order.Epoch.Cluster].Revision != last {
+		if s.list().heads[s.order.Life.Epoch.Cluster].Revision != last {
 			return dest.ErrNotFound
 		}
 		return nil
@@ -35,7 +35,7 @@ func TestNoSilentFallBackToAnOlderState(t *testing.T) {
 	_, _, err = s.fetch(Request{})
 	harness.Check(t, err)
 
-	harness.Check(t, s.to.Delete(s.Context(), s.list().segments[s.order.Epoch.Cluster][1].name()))
+	harness.Check(t, s.to.Delete(s.Context(), s.list().segments[s.order.Life.Epoch.Cluster][1].name()))
 	_, _, err = s.fetch(Request{})
 	wantError(t, err, "a gap after revision")
 }
@@ -50,7 +50,7 @@ func TestOtherClustersBackupsAreNamed(t *testing.T) {
 	anew := newSite(t, stock.V37)
 	anew.to = s.to
 	own := anew.take()
-	for _, r := range []Request{{}, {Epoch: anew.order.Epoch}} {
+	for _, r := range []Request{{}, {Life: anew.order.Life}} {
 		_, f, err := anew.fetch(r)
 		if err != nil || f.Location != own.Location || len(f.Warnings) != 1 || !strings.Contains(f.Warnings[0], lost.Location) {
 			t.Errorf("got %+v, %v; want a warning that names %s", f, err, lost.Location)
@@ -72,7 +72,7 @@ func TestBackupDatedInTheFutureDisplacesNoOther(t *testing.T) {
 	if expired := (Retention{Keep: 1}).expired(c.Backups, now); len(expired) > 0 {
 		t.Errorf("%s expired", expired[0].Location)
 	}
-	if newest := c.Newest(0, now); newest.Location != "just taken" {
+	if newest := c.Newest(Life{Founded: true}, now); newest.Location != "just taken" {
 		t.Errorf("the schedule goes by the backup %s", newest.Location)
 	}
 }

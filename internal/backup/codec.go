@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/cluster"
 )
 
 // ParseRecipients reads age public keys.
@@ -64,9 +66,12 @@ func ReadIdentities(path string) ([]age.Identity, error) {
 	return identities, nil
 }
 
+// markHeader begins a skippable zstd frame of 8 bytes, which every decoder passes over.
+const markHeader = "\x50\x2a\x4d\x18\x08\x00\x00\x00"
+
 // encode compresses what fill writes, encrypts it if there are recipients, and
-// writes it to w.
-func encode(w io.Writer, recipients []age.Recipient, fill func(io.Writer) error) error {
+// writes it to w. A mark that is not zero goes first.
+func encode(w io.Writer, recipients []age.Recipient, mark cluster.ID, fill func(io.Writer) error) error {
 	finish := func() error { return nil }
 	if len(recipients) > 0 {
 		sealed, err := age.Encrypt(w, recipients...)
@@ -74,6 +79,11 @@ func encode(w io.Writer, recipients []age.Recipient, fill func(io.Writer) error)
 			return err
 		}
 		w, finish = sealed, sealed.Close
+	}
+	if mark != 0 {
+		if _, err := w.Write(binary.BigEndian.AppendUint64([]byte(markHeader), uint64(mark))); err != nil {
+			return err
+		}
 	}
 	z, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(2))
 	if err != nil {
@@ -90,8 +100,8 @@ var (
 	errWrongIdentity = errors.New("wrong identity: it was encrypted to other recipients")
 )
 
-// decode undoes encode, and hands the plain bytes to use.
-func decode(r io.Reader, encrypted bool, identities []age.Identity, use func(io.Reader) error) error {
+// decode undoes encode, and hands the plain bytes and the mark to use.
+func decode(r io.Reader, encrypted bool, identities []age.Identity, use func(plain io.Reader, mark cluster.ID) error) error {
 	if encrypted {
 		if len(identities) == 0 {
 			return errNoIdentity
@@ -105,12 +115,17 @@ func decode(r io.Reader, encrypted bool, identities []age.Identity, use func(io.
 			return fmt.Errorf("it is damaged or truncated: %w", err)
 		}
 	}
-	z, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(16<<20), zstd.WithDecoderConcurrency(2))
+	var mark cluster.ID
+	buffered := bufio.NewReader(r)
+	if start, err := buffered.Peek(len(markHeader) + 8); err == nil && bytes.HasPrefix(start, []byte(markHeader)) {
+		mark = cluster.ID(binary.BigEndian.Uint64(start[len(markHeader):]))
+	}
+	z, err := zstd.NewReader(buffered, zstd.WithDecoderMaxWindow(16<<20), zstd.WithDecoderConcurrency(2))
 	if err != nil {
 		return err
 	}
 	defer z.Close()
-	return use(z)
+	return use(z, mark)
 }
 
 // meter counts and hashes what is written to it.
@@ -149,7 +164,7 @@ func putBlob(ctx context.Context, d dest.Destination, name string, sizeHint int6
 		put <- err
 	}()
 	buffer := bufio.NewWriterSize(pw, 1<<20)
-	err := encode(buffer, recipients, fill)
+	err := encode(buffer, recipients, 0, fill)
 	if err == nil {
 		err = buffer.Flush()
 	}

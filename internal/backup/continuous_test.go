@@ -151,7 +151,7 @@ func TestNoRestoreCrossesAGap(t *testing.T) {
 		s.awaitRevision(revisions[len(revisions)-1])
 	}
 	stop()
-	middle := s.to.Location().Join(s.list().segments[s.order.Epoch.Cluster][1].name()).Path
+	middle := s.to.Location().Join(s.list().segments[s.order.Life.Epoch.Cluster][1].name()).Path
 	for _, damage := range []func([]byte) []byte{flip, halve} {
 		edit(t, middle, damage)
 		_, _, err := s.fetch(Request{})

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +34,9 @@ func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string) (v1a
 	fetched, err := s.Fetch(ctx, db, datadir.LogRoom)
 	if err != nil {
 		return none, err
+	}
+	if fetched.Doubt != "" {
+		return none, fmt.Errorf("cannot call %s good: %s", fetched.Location, fetched.Doubt)
 	}
 	if _, err := CheckHostFiles(ctx, s); err != nil && !errors.Is(err, ErrNoHostFiles) {
 		return none, err
@@ -66,11 +71,15 @@ type DrillLog struct {
 
 func drillLogName(id cluster.ID) string { return fmt.Sprintf("drills/%s.json", id) }
 
-// ReadDrillLog returns an epoch's log, or else its nearest ancestor's.
-func ReadDrillLog(ctx context.Context, d dest.Destination, e cluster.Epoch) (DrillLog, error) {
-	ids := append([]cluster.ID{}, e.Ancestors...)
-	for ids = append(ids, e.Cluster); len(ids) > 0; ids = ids[:len(ids)-1] {
-		log, err := getDocument[DrillLog](ctx, d, drillLogName(ids[len(ids)-1]))
+// DrillLog returns the log of a life's present epoch, or else that of the nearest
+// one before.
+func (c *Catalog) DrillLog(ctx context.Context, d dest.Destination, l Life) (DrillLog, error) {
+	own, present := c.own(l), c.chainFor(l, math.MaxInt64)
+	for _, id := range l.chains() {
+		if id != present && (id == l.Epoch.Cluster || !slices.ContainsFunc(own, func(b Backup) bool { return b.chainID == id })) {
+			continue
+		}
+		log, err := getDocument[DrillLog](ctx, d, drillLogName(id))
 		if !errors.Is(err, dest.ErrNotFound) && !isUnreadable(err) {
 			return log, err
 		}
@@ -78,9 +87,13 @@ func ReadDrillLog(ctx context.Context, d dest.Destination, e cluster.Epoch) (Dri
 	return DrillLog{}, nil
 }
 
-// LogDrill adds the outcome of a drill to an epoch's log.
-func LogDrill(ctx context.Context, d dest.Destination, e cluster.Epoch, result v1alpha1.BackupResult, failure error) error {
-	log, err := ReadDrillLog(ctx, d, e)
+// LogDrill adds the outcome of a drill to the log of a life's present epoch.
+func LogDrill(ctx context.Context, d dest.Destination, l Life, result v1alpha1.BackupResult, failure error) error {
+	c, err := List(ctx, d)
+	if err != nil {
+		return err
+	}
+	log, err := c.DrillLog(ctx, d, l)
 	if err != nil {
 		return err
 	}
@@ -89,7 +102,7 @@ func LogDrill(ctx context.Context, d dest.Destination, e cluster.Epoch, result v
 	} else {
 		log.LastGood = &result
 	}
-	return putDocument(ctx, d, drillLogName(e.Cluster), log)
+	return putDocument(ctx, d, drillLogName(c.chainFor(l, math.MaxInt64)), log)
 }
 
 // Result sums a backup up for status.

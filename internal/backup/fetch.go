@@ -17,6 +17,7 @@ import (
 
 	"quorate.dev/quorate/internal/backup/dbfile"
 	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -34,8 +35,10 @@ type stored struct {
 	from    dest.Destination
 	base    Backup
 	chain   []segment
-	end     Point
 	request Request
+	highest int64
+	vouched time.Time
+	own     bool
 	// warnings are about the choice of base.
 	warnings []string
 }
@@ -51,7 +54,7 @@ func (s *stored) Fetch(ctx context.Context, db string, spare int64) (f Fetched, 
 	}
 	defer removeOnError(db, &err)
 	err = getBlob(ctx, s.from, b.snapshotName(), b.Snapshot, func(r io.Reader) error {
-		return decode(r, b.Encrypted, s.request.Identities, func(snapshot io.Reader) error {
+		return decode(r, b.Encrypted, s.request.Identities, func(snapshot io.Reader, _ cluster.ID) error {
 			sum, err := writeDatabase(ctx, db, snapshot, b.Database.Size, true)
 			if err == nil && sum != b.Database.SHA256 {
 				return errors.New("it is not the database that its manifest describes")
@@ -62,7 +65,10 @@ func (s *stored) Fetch(ctx context.Context, db string, spare int64) (f Fetched, 
 	if err != nil {
 		return f, err
 	}
-	f = Fetched{Location: b.Location, Epoch: b.Epoch, Time: b.Time, Highest: max(s.end.Revision, b.RevisionAtMost), Warnings: slices.Clone(s.warnings)}
+	f = Fetched{Location: b.Location, Epoch: b.Epoch, Time: b.Time, Highest: s.highest, Warnings: slices.Clone(s.warnings)}
+	if l := s.request.Life; l.Epoch.Cluster == b.Epoch.Cluster && l.sharesID() {
+		f.Foreign = !l.marked(*b) && (b.Life != nil || b.Time.Before(l.Began))
+	}
 	if f.Info, err = dbfile.Check(db, false); err != nil {
 		return f, fmt.Errorf("cannot use %s: %w", b.Location, err)
 	}
@@ -85,18 +91,22 @@ func (s *stored) replay(ctx context.Context, db string, f *Fetched) error {
 		return err
 	}
 	base, reached, skip := replayer.Revision(), false, false
+	splice := &spliceCheck{base: &s.base, asker: s.request.Life, replayer: replayer, vouched: s.vouched, until: s.base.Time}
 	visit := func(fr frame) error {
 		switch {
 		case reached: // read on, to reach the segment's checksum
 		case fr.kind == frameRevision:
 			// Two coordinators may have stored the same revision.
-			if skip = fr.revision <= replayer.Revision(); !skip {
-				reached = s.passes(fr, f)
+			if skip = fr.revision <= replayer.Revision(); skip {
+				return nil
+			}
+			if reached = s.passes(fr, f); !reached {
+				return splice.revision(fr)
 			}
 		case fr.kind == frameLease && (fr.ttl > 0 || !replayer.HasLease(fr.lease)):
 			return replayer.Grant(fr.lease, cmp.Or(max(fr.ttl, 0), unknownTTL))
 		case fr.kind == frameEvent && !skip:
-			return replayer.Apply(fr.event)
+			return splice.apply(fr)
 		}
 		return nil
 	}
@@ -105,8 +115,11 @@ func (s *stored) replay(ctx context.Context, db string, f *Fetched) error {
 			break
 		}
 		if segment.last > base {
-			err = s.readSegment(ctx, segment, visit)
+			err = s.readSegment(ctx, segment, splice, visit)
 		}
+	}
+	if f.Doubt = splice.doubt(); f.Doubt != "" {
+		f.Warnings = append(f.Warnings, f.Doubt)
 	}
 	if err = cmp.Or(err, replayer.Close()); err == nil {
 		f.Info, err = dbfile.Inspect(db)
@@ -131,15 +144,22 @@ func (s *stored) passes(fr frame, f *Fetched) bool {
 	return true
 }
 
-func (s *stored) readSegment(ctx context.Context, seg segment, visit func(frame) error) error {
+func (s *stored) readSegment(ctx context.Context, seg segment, splice *spliceCheck, visit func(frame) error) error {
 	object, err := s.from.Get(ctx, seg.name())
 	if err != nil {
 		return err
 	}
 	defer object.Close()
-	err = decode(&stickyReader{Reader: object, stop: ctx.Err}, seg.encrypted, s.request.Identities, func(plain io.Reader) error {
+	source := &stickyReader{Reader: object, stop: ctx.Err}
+	err = decode(source, seg.encrypted, s.request.Identities, func(plain io.Reader, mark cluster.ID) error {
+		if err := splice.enter(mark); err != nil {
+			return err
+		}
 		return readSegment(plain, seg, visit)
 	})
+	if splice.until = seg.until; source.err != nil && !errors.Is(source.err, io.EOF) {
+		return fmt.Errorf("cannot read %s: %w", s.from.Location().Join(seg.name()), source.err)
+	}
 	if err != nil {
 		return &unreadableError{s.from.Location().Join(seg.name()), err}
 	}
@@ -152,7 +172,7 @@ func (s *stored) HostFiles(ctx context.Context, use func(io.Reader, int64) error
 		return ErrNoHostFiles
 	}
 	return getBlob(ctx, s.from, s.base.filesName(), files.Blob, func(r io.Reader) error {
-		return decode(r, true, s.request.Identities, func(archive io.Reader) error { return use(archive, files.Bytes) })
+		return decode(r, true, s.request.Identities, func(archive io.Reader, _ cluster.ID) error { return use(archive, files.Bytes) })
 	})
 }
 

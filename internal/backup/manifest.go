@@ -38,7 +38,11 @@ var errNewerFormat = errors.New("a newer quorate wrote it")
 // Manifest describes one backup. It is written last, so a backup without one
 // is incomplete.
 type Manifest struct {
+	// Epoch, as it is stored, has the ID of the backup's chain for that of the
+	// cluster, so that a reader which knows no marks follows the right changes.
 	Epoch cluster.Epoch `json:"epoch"`
+	// Life is absent from the backups that an older quorate took.
+	Life *Mark `json:"life,omitempty"`
 	// Time is when etcd began to send the snapshot.
 	Time time.Time `json:"time"`
 	// The snapshot holds every change up to Revision, and none after
@@ -89,7 +93,12 @@ type Backup struct {
 	Manifest
 	// folder is its name in the destination.
 	folder string
+	// chainID names the folder of its changes, and the log of its drills.
+	chainID cluster.ID
 }
+
+// Chain returns the ID under which the changes after the backup are stored.
+func (b *Backup) Chain() cluster.ID { return b.chainID }
 
 // began returns the time in a backup's name, or zero if it was renamed.
 func began(location string) time.Time {
@@ -182,7 +191,9 @@ func isUnreadable(err error) bool {
 
 // Damaged reports whether an error is the fault of what is stored.
 func Damaged(err error) bool {
-	return isUnreadable(err) && !errors.Is(err, errNoIdentity) && !errors.Is(err, errWrongIdentity) && !errors.Is(err, syscall.ENOSPC)
+	// An error of the operating system is about the disk that was written to.
+	_, local := errors.AsType[syscall.Errno](err)
+	return isUnreadable(err) && !local && !errors.Is(err, errNoIdentity) && !errors.Is(err, errWrongIdentity)
 }
 
 func getDocument[T any](ctx context.Context, d dest.Destination, name string) (v T, err error) {
@@ -207,5 +218,9 @@ func readBackup(ctx context.Context, d dest.Destination, folder string) (Backup,
 	if err == nil && (m.Revision < 1 || m.RevisionAtMost < m.Revision || m.Database.Size <= 0 || m.Database.Size > maxDatabase) {
 		err = &unreadableError{d.Location().Join(name), errors.New("it is damaged: its revision or size is impossible")}
 	}
-	return Backup{d.Location().Join(folder).String(), m, folder}, err
+	b := Backup{Location: d.Location().Join(folder).String(), Manifest: m, folder: folder, chainID: m.Epoch.Cluster}
+	if m.Life != nil {
+		b.Epoch.Cluster = m.Life.Cluster
+	}
+	return b, err
 }

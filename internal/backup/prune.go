@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quorate.dev/quorate/internal/backup/dest"
-	"quorate.dev/quorate/internal/cluster"
 )
 
 // abandoned is the age at which an unfinished backup cannot still be under way.
@@ -45,32 +44,31 @@ func (r Retention) expired(backups []Backup, now time.Time) []Backup {
 
 var ownObject = regexp.MustCompile(`^snapshots/\d{8}T[0-9.]+Z-[0-9a-f]+/(snapshot\.db|files\.tar)\.zst(\.age)?$`)
 
-// Prune removes the expired backups of an epoch and its ancestors, and the
+// Prune removes the expired backups of a life, in all its epochs, and the
 // changes that only they needed. Other clusters' backups, damaged ones and
 // anything that quorate did not write are left alone.
-func Prune(ctx context.Context, d dest.Destination, e cluster.Epoch, r Retention, now time.Time) error {
+func Prune(ctx context.Context, d dest.Destination, l Life, r Retention, now time.Time) error {
 	c, err := List(ctx, d)
 	if err != nil {
 		return err
 	}
-	kept := c.of(e)
+	log, err := c.DrillLog(ctx, d, l)
+	if err != nil {
+		return err
+	}
+	// While drills fail, the newer backups are not known to be good.
+	if log.Error != "" && log.LastGood != nil {
+		r.Proven = log.LastGood.Location
+	}
+	own := c.own(l)
+	kept := slices.Clone(own)
 	for _, b := range r.expired(kept, now) {
 		if err := b.remove(ctx, d); err != nil {
 			return err
 		}
 		kept = slices.DeleteFunc(kept, func(k Backup) bool { return k.folder == b.folder })
 	}
-	var names []string
-	for _, id := range append([]cluster.ID{e.Cluster}, e.Ancestors...) {
-		for _, s := range c.segments[id] {
-			if !slices.ContainsFunc(kept, func(b Backup) bool { return b.Epoch.Cluster == id && b.Revision < s.last }) {
-				names = append(names, s.name())
-			}
-		}
-		if !c.heads[id].Time.IsZero() && !slices.ContainsFunc(kept, func(b Backup) bool { return b.Epoch.Cluster == id }) {
-			names = append(names, headName(id))
-		}
-	}
+	names := c.unneeded(l, own, kept)
 	for _, o := range c.unfinished {
 		if ownObject.MatchString(o.Name) && now.Sub(o.Modified) > abandoned {
 			names = append(names, o.Name)
@@ -87,4 +85,23 @@ func Prune(ctx context.Context, d dest.Destination, e cluster.Epoch, r Retention
 	// Credentials often lack the right to list uploads, which loses no backup.
 	_ = d.Sweep(ctx, now.Add(-abandoned))
 	return nil
+}
+
+// unneeded names the changes that follow none of the backups that are kept. A
+// chain that any backup of another life follows stays whole.
+func (c *Catalog) unneeded(l Life, own, kept []Backup) (names []string) {
+	for _, id := range l.chains() {
+		if slices.ContainsFunc(c.Backups, func(b Backup) bool { return b.chainID == id && !holds(own, b) }) {
+			continue
+		}
+		for _, s := range c.segments[id] {
+			if !slices.ContainsFunc(kept, func(b Backup) bool { return b.chainID == id && b.Revision < s.last }) {
+				names = append(names, s.name())
+			}
+		}
+		if !c.heads[id].Time.IsZero() && !slices.ContainsFunc(kept, func(b Backup) bool { return b.chainID == id }) {
+			names = append(names, headName(id))
+		}
+	}
+	return names
 }

@@ -44,9 +44,11 @@ var ErrGap = errors.New("etcd has compacted changes that were not yet stored")
 // Recorder stores every change of a cluster, in segments of whole revisions.
 type Recorder struct {
 	// Open is called again after each failure, so new credentials are taken up.
-	Open       func() (dest.Destination, error)
-	Member     *etcd.Client
-	Cluster    cluster.ID
+	Open   func() (dest.Destination, error)
+	Member *etcd.Client
+	Life   Life
+	// Chain is that of the backup which the changes follow.
+	Chain      cluster.ID
 	Recipients []age.Recipient
 	// Report is told of each point that has been stored, or why one was not.
 	Report func(Point, error)
@@ -100,7 +102,7 @@ func (r *Recorder) store(ctx context.Context, u upload) {
 		switch {
 		case err != nil:
 		case u.data == nil:
-			err = putDocument(ctx, r.to, headName(r.Cluster), point)
+			err = putDocument(ctx, r.to, headName(r.Chain), point)
 		default:
 			err = r.to.Put(ctx, u.segment.name(), bytes.NewReader(u.data), int64(len(u.data)))
 		}
@@ -204,8 +206,8 @@ func (w *recording) current(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("cannot read from etcd: %s", etcd.Cause(err))
 	}
-	if id := cluster.ID(r.GetHeader().GetClusterId()); id != w.Cluster {
-		return 0, fmt.Errorf("etcd serves cluster %s, not %s", id, w.Cluster)
+	if id := cluster.ID(r.GetHeader().GetClusterId()); id != w.Life.Epoch.Cluster {
+		return 0, fmt.Errorf("etcd serves cluster %s, not %s", id, w.Life.Epoch.Cluster)
 	}
 	return r.GetHeader().GetRevision(), nil
 }
@@ -238,7 +240,7 @@ func (w *recording) add(ctx context.Context, event *mvccpb.Event, at time.Time) 
 			}
 		}
 		if len(w.plain) == 0 {
-			w.first, w.plain = revision, appendHeader(w.plain, w.Cluster)
+			w.first, w.plain = revision, appendHeader(w.plain, w.Chain)
 		}
 		w.last, w.until = revision, at
 		frames = append(frames, frame{kind: frameRevision, revision: revision, received: at, late: revision <= w.lateUpTo})
@@ -285,10 +287,10 @@ func (w *recording) checkpoint(ctx context.Context) error {
 
 // cut queues the segment so far, or a head if there is none.
 func (w *recording) cut(ctx context.Context) error {
-	u := upload{segment: segment{cluster: w.Cluster, first: w.first, last: w.last, until: w.until.UTC(), encrypted: len(w.Recipients) > 0}}
+	u := upload{segment: segment{cluster: w.Chain, first: w.first, last: w.last, until: w.until.UTC(), encrypted: len(w.Recipients) > 0}}
 	if len(w.plain) > 0 {
 		var stored bytes.Buffer
-		if err := encode(&stored, w.Recipients, func(to io.Writer) error {
+		if err := encode(&stored, w.Recipients, w.Life.ID(), func(to io.Writer) error {
 			_, err := to.Write(w.plain)
 			return err
 		}); err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"filippo.io/age"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -45,7 +46,7 @@ func newSite(t *testing.T, release stock.Release) *site {
 	status := s.member.Await()
 	s.client = s.dial(s.member)
 	s.etcd = scratch.Etcd{Path: stock.Etcd(t, release), Version: status.Version}
-	s.order = Order{Member: s.member.Client, Name: "m1", Epoch: cluster.Epoch{Number: 1, Cluster: status.Cluster}}
+	s.order = Order{Member: s.member.Client, Name: "m1", Life: Life{Epoch: cluster.Epoch{Number: 1, Cluster: status.Cluster}, Secrets: pki.NewSecrets(), Began: time.Now()}}
 	s.to = must(dest.Open(dest.Location{Path: s.Path("backups")}, dest.Access{}))(t)
 	return s
 }
@@ -102,7 +103,7 @@ func (s *site) record(after int64) (stop func()) {
 
 func (s *site) recorder() *Recorder {
 	return &Recorder{
-		Open: func() (dest.Destination, error) { return s.to, nil }, Member: s.member.Client, Cluster: s.order.Epoch.Cluster,
+		Open: func() (dest.Destination, error) { return s.to, nil }, Member: s.member.Client, Life: s.order.Life, Chain: s.order.Life.Epoch.Cluster,
 		Recipients: must(ParseRecipients(s.order.Recipients))(s.t), Report: func(Point, error) {},
 	}
 }
@@ -147,7 +148,7 @@ func (s *site) serve(db string, revision int64) (*solo.Member, *clientv3.Client)
 	m := s.Member(filepath.Base(filepath.Dir(db)) + "-member")
 	founded := must(dbfile.Found(db, m.DataDir, dbfile.Founder{Name: m.Name, PeerURL: m.Address.PeerURL(), Revision: revision}))(s.t)
 	m.Start("existing", []*solo.Member{m}, quickly...)
-	if status := m.Await(); status.Cluster != founded.Cluster || status.Member != founded.Member || status.Cluster == s.order.Epoch.Cluster {
+	if status := m.Await(); status.Cluster != founded.Cluster || status.Member != founded.Member || status.Cluster == s.order.Life.Epoch.Cluster {
 		s.t.Fatalf("etcd runs as %+v, and was founded as %+v", status, founded)
 	}
 	return m, s.dial(m)

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -30,11 +29,20 @@ type Request struct {
 	// is, and a destination as far as it goes.
 	ToTime     time.Time
 	ToRevision int64
-	// Epoch, if known, prefers this cluster's backups in a shared destination.
-	Epoch cluster.Epoch
+	// Life, if known, prefers this cluster's backups in a shared destination.
+	Life Life
+	// Recording is set while the target may yet reach that cluster's window.
+	Recording bool
 }
 
 func (r Request) hasTarget() bool { return !r.ToTime.IsZero() || r.ToRevision != 0 }
+
+func (r Request) target() string {
+	if r.ToRevision == 0 {
+		return r.ToTime.UTC().Format(time.RFC3339Nano)
+	}
+	return fmt.Sprintf("revision %d", r.ToRevision)
+}
 
 // Source is something that a database can be made from. It is never changed.
 type Source interface {
@@ -60,10 +68,11 @@ type Fetched struct {
 	// Highest is the highest revision that the source knows the cluster to have had.
 	Highest  int64
 	Warnings []string
+	// Doubt, which is among the warnings, says why the data may be of two clusters.
+	Doubt string
+	// Foreign is set if another cluster with the asker's ID took the backup.
+	Foreign bool
 }
-
-// ErrTooRecent marks a target that lies after the newest window.
-var ErrTooRecent = errors.New("outside every window")
 
 // Find works out what a request names, reading only listings and manifests.
 func Find(ctx context.Context, r Request) (Source, error) {
@@ -85,23 +94,36 @@ func Find(ctx context.Context, r Request) (Source, error) {
 		return findInDestination(ctx, d, r)
 	case err != nil:
 		return nil, err
-	case !r.hasTarget():
-		return &stored{from: d, base: b, request: r}, nil
 	}
-	// The changes lie beside the folder of snapshots.
-	if d, err = dest.Open(r.From.Join("../.."), r.Access); err != nil {
+	return findFromBackup(ctx, d, b, r)
+}
+
+// findFromBackup begins from the one backup that d holds.
+func findFromBackup(ctx context.Context, d dest.Destination, b Backup, r Request) (Source, error) {
+	alone := &stored{from: d, base: b, request: r, highest: b.RevisionAtMost}
+	if !r.hasTarget() && path.Base(path.Dir(r.From.Path)) != dest.Snapshots {
+		return alone, nil
+	}
+	// The changes, and the backups of later epochs, lie beside the folder of snapshots.
+	d, err := dest.Open(r.From.Join("../.."), r.Access)
+	if err != nil {
 		return nil, err
 	}
 	c, err := List(ctx, d)
+	if !r.hasTarget() {
+		if err == nil { // the backup is whole without them
+			alone.highest = c.highest(&b)
+		}
+		return alone, nil
+	}
 	if err != nil {
 		return nil, err
 	}
 	b.folder = path.Join(path.Base(path.Dir(r.From.Path)), path.Base(r.From.Path))
-	s, err := c.reaching(d, []Backup{b}, r)
-	if err != nil {
+	if _, err := c.reaching([]Backup{b}, r); err != nil {
 		return nil, err
 	}
-	return s, nil
+	return c.source(d, &b, r), nil
 }
 
 func findInDestination(ctx context.Context, d dest.Destination, r Request) (Source, error) {
@@ -114,97 +136,28 @@ func findInDestination(ctx context.Context, d dest.Destination, r Request) (Sour
 	case len(c.Backups) == 0:
 		return nil, fmt.Errorf("%s holds no complete backup", r.From)
 	}
-	candidates := c.of(r.Epoch)
-	if len(candidates) == 0 {
-		candidates = c.of(c.Backups[len(c.Backups)-1].Epoch)
-	}
-	slices.SortFunc(candidates, byProgress)
-	var s *stored
-	if r.hasTarget() {
-		s, err = c.reaching(d, candidates, r)
-	} else {
-		s, err = c.furthest(d, candidates[len(candidates)-1], r)
-	}
+	base, warnings, err := c.choose(r)
 	if err != nil {
 		return nil, err
 	}
-	s.warnings = c.passedOver(candidates)
+	s := c.source(d, base, r)
+	s.warnings = warnings
 	return s, nil
 }
 
-// furthest returns a backup with all the changes after it. It refuses if a later
-// state is known to have been stored: falling back would lose data unasked.
-func (c *Catalog) furthest(d dest.Destination, base Backup, r Request) (*stored, error) {
-	chain, end := c.chain(&base)
-	if c.gapAfter(&base) {
-		return nil, fmt.Errorf("the changes in %s have a gap after revision %d, which no restore crosses; %s", r.From, end.Revision, c.choices(&base))
-	}
-	for _, damage := range slices.Backward(c.Damaged) {
-		if began(damage.Location).After(end.Time) {
-			return nil, fmt.Errorf("%s; %s", damage.Problem, c.choices(&base))
-		}
-	}
-	return &stored{from: d, base: base, chain: chain, end: end, request: r}, nil
+// source returns a backup with all the changes after it.
+func (c *Catalog) source(d dest.Destination, base *Backup, r Request) *stored {
+	chain, _ := c.chain(base)
+	return &stored{from: d, base: *base, chain: chain, request: r, highest: c.highest(base), vouched: c.vouched(base), own: holds(c.own(r.Life), *base)}
 }
 
-// gapAfter reports whether changes were stored beyond those that a backup reaches.
-func (c *Catalog) gapAfter(b *Backup) bool {
-	reach := max(c.Reach(b).Revision, b.RevisionAtMost)
-	return c.heads[b.Epoch.Cluster].Revision > reach ||
-		slices.ContainsFunc(c.segments[b.Epoch.Cluster], func(s segment) bool { return s.first > reach+1 })
-}
-
-// passedOver warns of other clusters' backups. They may be the ones that are
-// wanted, as when a cluster was founded anew on its predecessor's destination.
-func (c *Catalog) passedOver(candidates []Backup) []string {
-	for _, b := range slices.Backward(c.Backups) {
-		if !slices.ContainsFunc(candidates, func(own Backup) bool { return own.folder == b.folder }) {
-			return []string{fmt.Sprintf("the destination also holds backups of cluster %s, which were passed over; to use those, name one, such as %s", b.Epoch.Cluster, b.Location)}
-		}
+// Choice says whether a source is a backup of the life that asked for it, and
+// what a person should know of how it was chosen.
+func Choice(s Source) (own bool, warnings []string) {
+	if s, ok := s.(*stored); ok {
+		return s.own, s.warnings
 	}
-	return nil
-}
-
-// reaching returns the last of the candidates whose window holds the target.
-func (c *Catalog) reaching(d dest.Destination, candidates []Backup, r Request) (*stored, error) {
-	var before *Backup // the last that begins before the target
-	for i, b := range slices.Backward(candidates) {
-		w, ok := c.window(&b)
-		begun, ended := w.From.Revision <= r.ToRevision, w.To.Revision < r.ToRevision
-		if r.ToRevision == 0 {
-			begun, ended = !b.Stale && !w.From.Time.After(r.ToTime), w.To.Time.Before(r.ToTime)
-		}
-		if ok && begun && !ended {
-			chain, end := c.chain(&b)
-			return &stored{from: d, base: b, chain: chain, end: end, request: r}, nil
-		}
-		if begun && before == nil {
-			before = &candidates[i]
-		}
-	}
-	target := fmt.Sprintf("revision %d", r.ToRevision)
-	if r.ToRevision == 0 {
-		target = r.ToTime.UTC().Format(time.RFC3339Nano)
-	}
-	if before == nil {
-		return nil, fmt.Errorf("%s is outside every window: the oldest backup is later; %s", target, c.choices(nil))
-	}
-	if c.gapAfter(before) {
-		return nil, fmt.Errorf("%s is outside every window: the changes have a gap after revision %d, which no restore crosses; %s",
-			target, c.Reach(before).Revision, c.choices(before))
-	}
-	return nil, fmt.Errorf("%s is %w; %s", target, ErrTooRecent, c.choices(before))
-}
-
-// choices says what can be restored instead.
-func (c *Catalog) choices(near *Backup) string {
-	if near == nil {
-		return "`quorate backup list` shows what can be restored"
-	}
-	if w, ok := c.window(near); ok && w.From != w.To {
-		return fmt.Sprintf("the nearest earlier point is --to-revision %d, of %s", w.To.Revision, w.To.Time.Format(time.RFC3339))
-	}
-	return "the nearest earlier point is the backup " + near.Location
+	return false, nil
 }
 
 func statSource(name string) (fs.FileInfo, error) {

@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path"
 	"time"
 
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/backup/hostfiles"
-	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/store"
 )
@@ -22,7 +22,7 @@ type Order struct {
 	// Member is the one to ask, and Name its name.
 	Member *etcd.Client
 	Name   string
-	Epoch  cluster.Epoch
+	Life   Life
 	// Recipients and Include are as in the spec.
 	Recipients []string
 	Include    []string
@@ -38,14 +38,21 @@ func Take(ctx context.Context, d dest.Destination, o Order) (_ Backup, err error
 	if len(o.Include) > 0 && len(recipients) == 0 {
 		return Backup{}, errors.New("host files go only into encrypted backups; set backup.recipients")
 	}
+	// What is stored is read first, so none of this life's is beyond the member's revision.
+	c := &Catalog{}
+	if o.Life.sharesID() {
+		if c, err = List(ctx, d); err != nil {
+			return Backup{}, err
+		}
+	}
 	// A linearizable read proves a quorum, and has the member catch up with it.
 	_, noQuorum := o.Member.Members(ctx)
 	status, err := o.Member.Status(ctx)
 	if err != nil {
 		return Backup{}, fmt.Errorf("cannot ask %s for a snapshot: %w", o.Name, err)
 	}
-	if status.Cluster != o.Epoch.Cluster {
-		return Backup{}, fmt.Errorf("%s serves cluster %s, not %s", o.Name, status.Cluster, o.Epoch.Cluster)
+	if status.Cluster != o.Life.Epoch.Cluster {
+		return Backup{}, fmt.Errorf("%s serves cluster %s, not %s", o.Name, status.Cluster, o.Life.Epoch.Cluster)
 	}
 	if at := d.Location(); !at.IsS3() {
 		if err := store.NeedRoom(at.Path, status.DBSize+status.DBSize/20, "a backup"); err != nil {
@@ -53,10 +60,14 @@ func Take(ctx context.Context, d dest.Destination, o Order) (_ Backup, err error
 		}
 	}
 	folder := path.Join(dest.Snapshots, fmt.Sprintf("%s-%s", time.Now().UTC().Format(folderTime), status.Cluster))
-	b := Backup{d.Location().Join(folder).String(), Manifest{
-		Epoch: o.Epoch, Revision: status.StoreRevision, EtcdVersion: status.Version,
+	reached := status.StoreRevision
+	if noQuorum != nil {
+		reached = math.MaxInt64
+	}
+	b := Backup{Location: d.Location().Join(folder).String(), folder: folder, chainID: c.chainFor(o.Life, reached), Manifest: Manifest{
+		Epoch: o.Life.Epoch, Life: &Mark{ID: o.Life.ID(), Cluster: status.Cluster, Began: o.Life.Began}, Revision: status.StoreRevision, EtcdVersion: status.Version,
 		Member: o.Name, Stale: noQuorum != nil, Encrypted: len(recipients) > 0, Recipients: fingerprint(o.Recipients),
-	}, folder}
+	}}
 	defer func() {
 		if err != nil {
 			// If this fails too, pruning removes what is left.
@@ -80,7 +91,9 @@ func Take(ctx context.Context, d dest.Destination, o Order) (_ Backup, err error
 		return b.stream(ctx, o.Member, w)
 	})
 	if err == nil {
-		err = putDocument(ctx, d, path.Join(folder, manifestName), b.Manifest)
+		m := b.Manifest
+		m.Epoch.Cluster = b.chainID
+		err = putDocument(ctx, d, path.Join(folder, manifestName), m)
 	}
 	if err != nil {
 		return Backup{}, err

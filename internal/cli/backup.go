@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/backup/scratch"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
@@ -91,10 +92,14 @@ func createBackupAt(ctx context.Context, n *node, place *s3Place, to string) (cr
 	if from == nil {
 		return created, errors.New("no member answers; `quorate status` says why")
 	}
+	life, err := n.life(view.Record)
+	if err != nil {
+		return created, err
+	}
 	members, spec := etcd.NewPool(pki.ClientTLS(n.TLS)), view.Record.Spec.Backup
 	defer members.Close()
 	b, err := backup.Take(ctx, d, backup.Order{
-		Member: members.At(from.Address), Name: from.Name, Epoch: view.Record.Epoch, Recipients: spec.Recipients, Include: spec.Include,
+		Member: members.At(from.Address), Name: from.Name, Life: life, Recipients: spec.Recipients, Include: spec.Include,
 	})
 	return agentapi.CreatedBackup{BackupResult: *b.Result(), Member: b.Member, Stale: b.Stale}, err
 }
@@ -143,7 +148,7 @@ func (a *app) printCatalog(at dest.Location, c *backup.Catalog) {
 		a.err.sayf("%s holds no complete backup", at)
 		return
 	}
-	rows := [][]cell{cells("TIME", "EPOCH", "REVISION", "ETCD", "SIZE", "NOTE", "LOCATION")}
+	rows := [][]cell{cells("TIME", "EPOCH", "REVISION", "ETCD", "SIZE", "LIFE", "NOTE", "LOCATION")}
 	for _, b := range c.Backups {
 		note := "-"
 		if b.Files != nil {
@@ -151,9 +156,13 @@ func (a *app) printCatalog(at dest.Location, c *backup.Catalog) {
 		} else if b.Encrypted {
 			note = "encrypted"
 		}
-		row := cells(utc(b.Time), fmt.Sprint(b.Epoch.Number), fmt.Sprint(b.Revision), b.EtcdVersion.String(), humanize.IBytes(uint64(b.Snapshot.Size)), note, b.Location)
+		var life cluster.ID
+		if b.Life != nil {
+			life = b.Life.ID
+		}
+		row := cells(utc(b.Time), fmt.Sprint(b.Epoch.Number), fmt.Sprint(b.Revision), b.EtcdVersion.String(), humanize.IBytes(uint64(b.Snapshot.Size)), lifeText(life), note, b.Location)
 		if b.Stale {
-			row[5] = cell{"possibly stale", yellow}
+			row[6] = cell{"possibly stale", yellow}
 		}
 		rows = append(rows, row)
 	}
@@ -161,14 +170,21 @@ func (a *app) printCatalog(at dest.Location, c *backup.Catalog) {
 	if len(c.Windows) == 0 {
 		return
 	}
-	rows = [][]cell{cells("WINDOW FROM", "TO", "REVISIONS", "CLUSTER")}
+	rows = [][]cell{cells("WINDOW FROM", "TO", "REVISIONS", "CLUSTER", "LIFE")}
 	for _, w := range c.Windows {
 		// Rounded inwards, so that both times can be restored as they are printed.
 		from, to := w.From.Time.Add(time.Millisecond-1), w.To.Time
-		rows = append(rows, cells(from.UTC().Format(exactly), to.UTC().Format(exactly), fmt.Sprintf("%d to %d", w.From.Revision, w.To.Revision), w.Cluster.String()))
+		rows = append(rows, cells(from.UTC().Format(exactly), to.UTC().Format(exactly), fmt.Sprintf("%d to %d", w.From.Revision, w.To.Revision), w.Cluster.String(), lifeText(w.Life)))
 	}
 	a.out.linef("")
 	a.out.table(rows)
+}
+
+func lifeText(id cluster.ID) string {
+	if id == 0 {
+		return "-"
+	}
+	return id.String()
 }
 
 const exactly = "2006-01-02T15:04:05.000Z"
@@ -194,10 +210,17 @@ not touched. Given a SOURCE, it needs no agent.`,
 		if err != nil {
 			return err
 		}
+		own, warnings := backup.Choice(source)
+		for _, warning := range warnings {
+			a.warnf("%s", warning)
+		}
+		if len(args) == 0 && !own {
+			a.warnf("this cluster has no backup there, so this is another's, and status will not show the drill")
+		}
 		a.err.sayf("restoring into a scratch etcd")
 		result, failure := backup.Drill(ctx, source, scratch.BuiltIn(), *work)
 		// A wrong key or a full scratch disk says nothing of the backup.
-		if len(args) == 0 && (failure == nil || backup.Damaged(failure)) {
+		if len(args) == 0 && own && (failure == nil || backup.Damaged(failure)) {
 			drill := agentapi.Drill{Result: result}
 			if failure != nil {
 				drill.Error = failure.Error()

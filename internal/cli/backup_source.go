@@ -17,7 +17,10 @@ import (
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/pace"
+	"quorate.dev/quorate/internal/pki"
+	"quorate.dev/quorate/internal/store"
 )
 
 // recordingLag is how far continuous backup may be behind.
@@ -127,10 +130,13 @@ func (c *sourceChoice) find(ctx context.Context, n *node, location string) (back
 	if r.From, r.Access, err = c.locate(ctx, n, location); err != nil {
 		return nil, err
 	}
-	identity, recording := c.identity, false
+	identity := c.identity
 	if n != nil && n.Record != nil {
 		spec := n.Record.Spec.Backup
-		if r.Epoch, recording = n.Record.Epoch, spec.Continuous; identity == "" && exists(spec.Drill.IdentityFile) {
+		if r.Life, err = n.life(n.Record); err != nil {
+			return nil, err
+		}
+		if r.Recording = spec.Continuous; identity == "" && exists(spec.Drill.IdentityFile) {
 			identity = spec.Drill.IdentityFile
 		}
 	}
@@ -139,12 +145,21 @@ func (c *sourceChoice) find(ctx context.Context, n *node, location string) (back
 	}
 	// The last few seconds may still be on their way to the destination.
 	for began := time.Now(); ; {
+		r.Recording = r.Recording && time.Since(began) < recordingLag && (r.ToTime.IsZero() || began.Sub(r.ToTime).Abs() < recordingLag)
 		source, err := backup.Find(ctx, r)
-		soon := recording && errors.Is(err, backup.ErrTooRecent) && (r.ToTime.IsZero() || began.Sub(r.ToTime).Abs() < recordingLag)
-		if !soon || time.Since(began) > recordingLag || !pace.Sleep(ctx, 10*retryPause) {
+		if !r.Recording || !errors.Is(err, backup.ErrTooRecent) || !pace.Sleep(ctx, 10*retryPause) {
 			return source, err
 		}
 	}
+}
+
+// life reads the secrets from disk, which works beside an agent of any version.
+func (n *node) life(rec *cluster.Record) (backup.Life, error) {
+	secrets, err := store.Load[pki.Secrets](n.dir.Secrets())
+	if secrets == nil {
+		return backup.Life{}, fmt.Errorf("cannot tell this cluster's backups from others without %s: %w", n.dir.Secrets(), cmp.Or(err, os.ErrNotExist))
+	}
+	return backup.LifeOf(rec, *secrets), nil
 }
 
 // moment is a flag's time. One without a zone is refused, since a guess could be hours out.

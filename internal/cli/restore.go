@@ -156,6 +156,8 @@ func describeRestore(n *node, f backup.Fetched, o plan.Outlook) []string {
 	slices.Sort(nodes)
 	lines = append(lines, "etcd stops on "+strings.Join(nodes, ", ")+", whose data is archived")
 	switch own := n.Record.Epoch; {
+	case f.Foreign:
+		return append(lines, "warning: the backup is of another cluster that had the same ID; everything in this one is lost")
 	case f.Epoch.Cluster == own.Cluster && o.StoreRevision > f.Revision:
 		return append(lines, fmt.Sprintf("every later write is lost: the cluster has reached revision %d, which is %d more", o.StoreRevision, o.StoreRevision-f.Revision))
 	case f.Epoch.Cluster != 0 && f.Epoch.Cluster != own.Cluster && !own.Succeeds(f.Epoch.Cluster):

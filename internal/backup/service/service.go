@@ -16,7 +16,6 @@ import (
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/backup/scratch"
-	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/store"
 )
@@ -35,8 +34,8 @@ type Node struct {
 
 // Duty is the backups of one epoch.
 type Duty struct {
-	Spec  v1alpha1.Backup
-	Epoch cluster.Epoch
+	Spec v1alpha1.Backup
+	Life backup.Life
 }
 
 // Open returns the duty's destination. Credentials are read afresh each time.
@@ -139,7 +138,7 @@ func (s *Service) Create(ctx context.Context, duty Duty) (backup.Backup, error) 
 	if err != nil {
 		return backup.Backup{}, err
 	}
-	b, err := backup.Take(ctx, to, backup.Order{Member: member, Name: name, Epoch: duty.Epoch, Recipients: duty.Spec.Recipients, Include: duty.Spec.Include})
+	b, err := backup.Take(ctx, to, backup.Order{Member: member, Name: name, Life: duty.Life, Recipients: duty.Spec.Recipients, Include: duty.Spec.Include})
 	if err != nil {
 		return b, err
 	}
@@ -155,13 +154,5 @@ func prune(ctx context.Context, in dest.Destination, duty Duty) error {
 	if duty.Spec.MaxAge != nil {
 		retention.MaxAge = duty.Spec.MaxAge.Duration
 	}
-	log, err := backup.ReadDrillLog(ctx, in, duty.Epoch)
-	if err != nil {
-		return err
-	}
-	// While drills fail, the newer backups are not known to be good.
-	if log.Error != "" && log.LastGood != nil {
-		retention.Proven = log.LastGood.Location
-	}
-	return backup.Prune(ctx, in, duty.Epoch, retention, time.Now())
+	return backup.Prune(ctx, in, duty.Life, retention, time.Now())
 }

@@ -28,8 +28,8 @@ func TestNewRecipientsGetASnapshotAtOnce(t *testing.T) {
 	})
 	defer s.Close()
 	duty := Duty{
-		Spec:  v1alpha1.Backup{Destination: site.Path("backups"), Schedule: "@every 24h"},
-		Epoch: cluster.Epoch{Number: 1, Cluster: m.Await().Cluster},
+		Spec: v1alpha1.Backup{Destination: site.Path("backups"), Schedule: "@every 24h"},
+		Life: backup.Life{Epoch: cluster.Epoch{Number: 1, Cluster: m.Await().Cluster}},
 	}
 	in, err := duty.Open("")
 	harness.Check(t, err)

@@ -76,10 +76,10 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 	if err != nil {
 		return v, err
 	}
-	if v.drills, err = backup.ReadDrillLog(ctx, in, s.Epoch); err != nil {
+	if v.drills, err = catalog.DrillLog(ctx, in, s.Life); err != nil {
 		return v, err
 	}
-	if v.newest = catalog.Newest(s.Epoch.Cluster, time.Now()); v.newest != nil {
+	if v.newest = catalog.Newest(s.Life, time.Now()); v.newest != nil {
 		v.reach = catalog.Reach(v.newest)
 	}
 	s.mu.Lock()
@@ -195,7 +195,7 @@ func (s *shift) record(ctx context.Context) error {
 	if baseless {
 		return errNoBase
 	}
-	recorder := backup.Recorder{Cluster: s.Epoch.Cluster}
+	recorder := backup.Recorder{Life: s.Life, Chain: v.newest.Chain()}
 	recorder.Open = func() (dest.Destination, error) { return s.Open(s.node.Dir) }
 	recorder.Report = func(p backup.Point, err error) {
 		if s.note(err, continuousError, "ContinuousBackupInterrupted"); err == nil {
@@ -260,7 +260,7 @@ func (s *shift) drill(ctx context.Context) {
 	s.note(failure, func(status *v1alpha1.BackupStatus) *string { return &status.DrillError }, "DrillFailed")
 	in, err := s.Open(s.node.Dir)
 	if err == nil {
-		err = backup.LogDrill(ctx, in, s.Epoch, result, failure)
+		err = backup.LogDrill(ctx, in, s.Life, result, failure)
 	}
 	if err != nil && ctx.Err() == nil {
 		s.node.Event("DrillNotLogged", err.Error(), true)
@@ -268,7 +268,7 @@ func (s *shift) drill(ctx context.Context) {
 }
 
 func (s *shift) tryNewest(ctx context.Context) (result v1alpha1.BackupResult, err error) {
-	request := backup.Request{Epoch: s.Epoch}
+	request := backup.Request{Life: s.Life}
 	if request.From, request.Access, err = s.locate(s.node.Dir); err != nil {
 		return result, err
 	}
