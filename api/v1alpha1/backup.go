@@ -79,6 +79,9 @@ type BackupStatus struct {
 	Next *metav1.Time `json:"next,omitempty"`
 	// Error says why the latest attempt failed.
 	Error string `json:"error,omitempty"`
+	// DestinationError says on which node a directory is missing, or is not the
+	// same as on the others.
+	DestinationError string `json:"destinationError,omitempty"`
 	// Continuous is how far continuous backup has come.
 	Continuous *ContinuousStatus `json:"continuous,omitempty"`
 	// LastDrill is the newest good drill.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/backup"
@@ -26,7 +27,8 @@ func (t *tenure) newBackupService() *service.Service {
 			}
 			return n.Name, t.observer.Member(*n), nil
 		},
-		Etcd: func() scratch.Etcd { return t.scratchEtcd(t.replica.Get().Target) },
+		Views: t.destinationViews,
+		Etcd:  func() scratch.Etcd { return t.scratchEtcd(t.replica.Get().Target) },
 		Event: func(kind, message string, warning bool) {
 			t.note(cluster.Event{Kind: kind, Message: message, Warning: warning})
 		},
@@ -39,6 +41,12 @@ func (a *agent) backupRoutes(s *agentapi.Server) {
 	agentapi.BackupAccess.Handle(s, inCluster(a, func(t *tenure, _ context.Context, _ none) (dest.Access, error) {
 		return dest.Resolve(t.replica.Get().Spec.Backup.S3, t.Dir, os.Getenv)
 	}))
+	agentapi.ViewDestination.Handle(s, inCluster(a, func(t *tenure, ctx context.Context, _ none) (dest.View, error) {
+		return t.destinationView(ctx), nil
+	}))
+	agentapi.CompareDestination.Handle(s, inCluster(a, func(t *tenure, ctx context.Context, _ none) ([]dest.View, error) {
+		return t.destinationViews(ctx), nil
+	}))
 	agentapi.RefreshBackups.Handle(s, inCluster(a, func(t *tenure, ctx context.Context, _ none) (none, error) {
 		t.backups.Refresh(ctx)
 		return none{}, nil
@@ -49,9 +57,28 @@ func (t *tenure) backupDuty(rec *cluster.Record) service.Duty {
 	return service.Duty{Spec: rec.Spec.Backup, Life: backup.LifeOf(rec, t.secrets)}
 }
 
+func (t *tenure) destinationView(ctx context.Context) dest.View {
+	return t.backups.View(ctx, t.backupDuty(t.replica.Get().Record))
+}
+
+// destinationViews passes over a node that is down, or too old to be asked.
+func (t *tenure) destinationViews(ctx context.Context) []dest.View {
+	rec := t.replica.Get().Record
+	views := []dest.View{t.destinationView(ctx)}
+	ctx, cancel := context.WithTimeout(ctx, rec.Stretch(4*time.Second))
+	defer cancel()
+	for _, answer := range agentapi.ViewDestination.DoAll(ctx, t.agents, t.others(rec), none{}) {
+		if answer.Err == nil {
+			views = append(views, answer.Reply)
+		}
+	}
+	return views
+}
+
 // assignBackups gives the backups to the coordinator. An election that it may
-// win again does not interrupt them.
+// win again does not interrupt them. Every node notes how high a restore must begin.
 func (t *tenure) assignBackups(r *round) {
+	t.epochs.NoteRevision(r.obs.Nodes[t.identity.ID].Etcd)
 	switch {
 	case t.epochs.Fence(r.rec.Record) == nil && r.coordinates() && r.obs.List != nil:
 		t.backups.Assign(t.ctx, new(t.backupDuty(r.rec.Record)))

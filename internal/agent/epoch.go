@@ -15,9 +15,9 @@ import (
 )
 
 // prepareEpochs readies the node's part in restores and recoveries.
-func (t *tenure) prepareEpochs() (err error) {
+func (t *tenure) prepareEpochs() error {
 	t.replica.Yields = t.yields
-	t.epochs, err = epoch.NewNode(epoch.Host{
+	t.epochs = epoch.NewNode(epoch.Host{
 		Dir: t.Dir, Secrets: t.secrets, Replica: t.replica, Agents: t.agents,
 		DataDir: func() string { return t.site.Load().dataDir },
 		Report:  t.report, Etcd: t.scratchEtcd, Changed: t.changed.Notify,
@@ -30,7 +30,7 @@ func (t *tenure) prepareEpochs() (err error) {
 			t.note(e)
 		},
 	})
-	return err
+	return nil
 }
 
 func (a *agent) epochRoutes(s *agentapi.Server) {

@@ -15,6 +15,10 @@ var (
 	BackupAccess = NewCall[None, dest.Access]("BackupAccess", Local)
 	// LogDrill notes the outcome of a drill of the spec's destination.
 	LogDrill = NewCall[Drill, None]("LogDrill", Local)
+	// ViewDestination says what a node finds in the spec's directory, and
+	// CompareDestination what every node does that answers.
+	ViewDestination    = NewCall[None, dest.View]("ViewDestination", Nodes)
+	CompareDestination = NewCall[None, []dest.View]("CompareDestination", Local)
 	// RefreshBackups says that the destination has changed.
 	RefreshBackups = NewCall[None, None]("RefreshBackups", Nodes)
 )

@@ -84,6 +84,17 @@ func List(ctx context.Context, d dest.Destination) (*Catalog, error) {
 	return c, nil
 }
 
+// NewestName returns the name of the last backup that was completed, or "".
+func NewestName(ctx context.Context, d dest.Destination) (string, error) {
+	objects, err := d.List(ctx, dest.Snapshots)
+	for _, o := range slices.Backward(objects) {
+		if folder := path.Dir(o.Name); path.Base(o.Name) == manifestName && !began(folder).IsZero() {
+			return path.Base(folder), err
+		}
+	}
+	return "", err
+}
+
 // Describe is List for a location that may also be one backup.
 func Describe(ctx context.Context, d dest.Destination) (*Catalog, error) {
 	if _, err := readBackup(ctx, d, "."); errors.Is(err, dest.ErrNotFound) {

@@ -27,7 +27,7 @@ func (a *app) backupCommand() *cobra.Command {
 		Short:   "Take, list, try out and export backups",
 		Example: "  quorate backup create --to /var/backups/etcd\n  quorate backup list /var/backups/etcd",
 	}
-	cmd.AddCommand(a.backupCreateCommand(), a.backupListCommand(), a.backupVerifyCommand(), a.backupExportCommand())
+	cmd.AddCommand(outlastTerminal(a.backupCreateCommand()), a.backupListCommand(), outlastTerminal(a.backupVerifyCommand()), outlastTerminal(a.backupExportCommand()))
 	return cmd
 }
 
@@ -124,8 +124,9 @@ func (a *app) backupListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if at := d.Location(); len(args) > 0 && !at.IsS3() && !exists(at.Path) {
-			return fmt.Errorf("%s does not exist", at)
+		a.warnOfNewerElsewhere(ctx, n, location)
+		if at := d.Location(); !at.IsS3() && !exists(at.Path) {
+			return fmt.Errorf("%s does not exist: it is not mounted here, or no backup was ever taken to it", at)
 		}
 		catalog, err := backup.Describe(ctx, d)
 		if err != nil {
@@ -262,9 +263,13 @@ restore, or unpack its host files. It needs no agent.`,
 		if err != nil {
 			return err
 		}
-		if *files != "" {
-			if _, err := backup.CheckHostFiles(ctx, source); err != nil {
-				return fmt.Errorf("cannot unpack the host files: %w", err)
+		staged, err := stageFiles(ctx, source, *files)
+		if err != nil {
+			return err
+		}
+		if _, warnings := backup.Choice(source); *out == "" {
+			for _, warning := range warnings {
+				a.warnf("%s", warning)
 			}
 		}
 		if *out != "" {
@@ -278,7 +283,7 @@ restore, or unpack its host files. It needs no agent.`,
 			}
 			a.out.sayf("wrote revision %d to %s", fetched.Revision, *out)
 		}
-		return a.unpack(ctx, source, *files)
+		return a.unpack(staged)
 	}
 	return cmd
 }

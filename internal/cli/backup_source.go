@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -16,7 +16,6 @@ import (
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
-	"quorate.dev/quorate/internal/backup/hostfiles"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
@@ -47,8 +46,26 @@ func (a *app) backupSource(ctx context.Context, choice *sourceChoice, args []str
 	if err != nil {
 		return nil, nil, err
 	}
+	a.warnOfNewerElsewhere(ctx, n, location)
 	source, err := choice.find(ctx, n, location)
 	return n, source, err
+}
+
+// warnOfNewerElsewhere asks the other nodes, if the location is the spec's directory.
+func (a *app) warnOfNewerElsewhere(ctx context.Context, n *node, location string) {
+	at, err := dest.Parse(location)
+	if err != nil || at.IsS3() || n == nil || n.Record == nil || filepath.Clean(n.Record.Spec.Backup.Destination) != at.Path {
+		return
+	}
+	views, _ := agentapi.CompareDestination.Do(ctx, n.Client, agentapi.None{}) // an older agent cannot tell
+	ahead := dest.Ahead(views, at.Path)
+	d, err := dest.Open(at, dest.Access{})
+	if err != nil {
+		return
+	}
+	if here, err := backup.NewestName(ctx, d); err == nil && here < ahead.Newest {
+		a.warnf("%s is not the same directory on every node: %s has the newer backup %s; run this there to use it", at, ahead.Node, ahead.Newest)
+	}
 }
 
 // s3Place holds the flags that say how to reach S3.
@@ -70,6 +87,9 @@ func (p *s3Place) locate(ctx context.Context, n *node, text string) (dest.Locati
 	at, err := dest.Parse(text)
 	if err != nil {
 		return at, dest.Access{}, misusef("%v", err)
+	}
+	if !at.IsS3() && n != nil {
+		return at, dest.Access{}, dest.CheckMounted(at, n.dir)
 	}
 	if !at.IsS3() {
 		return at, dest.Access{}, nil
@@ -187,22 +207,4 @@ func (m *moment) Set(value string) error {
 	}
 	*m = moment(t)
 	return nil
-}
-
-func unpackFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("unpack-files", "", "unpack the backup's host files beneath this `directory`; / puts them back in place")
-}
-
-// unpack writes a source's host files, which have been checked, if a directory was named.
-func (a *app) unpack(ctx context.Context, source backup.Source, dir string) error {
-	if dir == "" {
-		return nil
-	}
-	return source.HostFiles(ctx, func(archive io.Reader, limit int64) error {
-		contents, err := hostfiles.Unpack(archive, limit, dir)
-		if err == nil {
-			a.err.sayf("unpacked %d host files beneath %s", contents.Files, dir)
-		}
-		return err
-	})
 }

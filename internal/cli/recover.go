@@ -52,9 +52,13 @@ addresses and name the others with --address. Nothing is lost.`,
 		if agreed, err := a.confirm(cmd.Context(), r.consent, withWarnings(outlook.Findings, outlook.Warnings), "Recover the cluster?"); !agreed {
 			return err
 		}
-		return a.succeed(cmd.Context(), n, r, outlook)
+		receipt, err := a.succeed(cmd.Context(), n, r, outlook)
+		if err != nil {
+			return err
+		}
+		return a.awaitEpoch(cmd.Context(), n, r, receipt)
 	}
-	return cmd
+	return outlastTerminal(cmd)
 }
 
 // nothingToRecover points to what a node that has left its cluster still holds.
@@ -122,15 +126,15 @@ func withWarnings(lines, warnings []string) []string {
 	return lines
 }
 
-// succeed carries out an attempt that the person has agreed to.
-func (a *app) succeed(ctx context.Context, n *node, r *remedy, agreed plan.Outlook) error {
+// succeed carries out an attempt that the person has agreed to, up to the commit.
+func (a *app) succeed(ctx context.Context, n *node, r *remedy, agreed plan.Outlook) (plan.Receipt, error) {
 	ctx, cancel := r.patience.boundCall(ctx)
 	defer cancel()
 	r.Agreed = agreed.Reached
 	a.err.sayf("stopping etcd on every node that answers")
 	outlook, err := agentapi.FenceAll.Do(ctx, n.Client, r.Attempt)
 	if err != nil {
-		return a.undo(ctx, n, r, agreed, err)
+		return plan.Receipt{}, a.undo(ctx, n, r, agreed, err)
 	}
 	// A log grows until its member stops.
 	for _, line := range withWarnings(outlook.Findings, outlook.Warnings) {
@@ -141,8 +145,15 @@ func (a *app) succeed(ctx context.Context, n *node, r *remedy, agreed plan.Outlo
 	a.err.sayf("making the data of epoch %d", outlook.Epoch.Number)
 	receipt, err := agentapi.BeginEpoch.Do(ctx, n.Client, r.Attempt)
 	if err != nil {
-		return a.undo(ctx, n, r, agreed, err)
+		return plan.Receipt{}, a.undo(ctx, n, r, agreed, err)
 	}
+	return receipt, nil
+}
+
+// awaitEpoch waits until the nodes are back.
+func (a *app) awaitEpoch(ctx context.Context, n *node, r *remedy, receipt plan.Receipt) error {
+	ctx, cancel := r.patience.boundCall(ctx)
+	defer cancel()
 	return a.finish(ctx, n, r.patience, receipt)
 }
 

@@ -62,12 +62,13 @@ On a node that belongs to no cluster this founds one, which others can join;
 		}
 		return a.restore(cmd.Context(), n, r, args[0])
 	}
-	return cmd
+	return outlastTerminal(cmd)
 }
 
 func (a *app) restore(ctx context.Context, n *node, r restoration, location string) error {
 	staging, cancel := r.patience.boundCall(ctx)
 	defer cancel()
+	a.warnOfNewerElsewhere(staging, n, location)
 	source, err := r.source.find(staging, n, location)
 	if err != nil {
 		return err
@@ -83,8 +84,12 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 		return err
 	}
 	files, err := backup.CheckHostFiles(staging, source)
-	if err != nil && (*r.files != "" || !errors.Is(err, backup.ErrNoHostFiles)) {
+	if err != nil && !errors.Is(err, backup.ErrNoHostFiles) {
 		return fmt.Errorf("cannot use the host files: %w", err)
+	}
+	staged, err := stageFiles(staging, source, *r.files)
+	if err != nil {
+		return err
 	}
 	r.Staged = agentapi.Staged{
 		From: fmt.Sprintf("%s at revision %d", fetched.Location, fetched.Revision), Room: fetched.Size + datadir.LogRoom,
@@ -106,26 +111,44 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 
 	lines := describeRestore(n, fetched, outlook)
 	if *r.files != "" {
-		lines = append(lines, fmt.Sprintf("its %d host files are unpacked beneath %s", files.Files, *r.files))
+		lines = append(lines, fmt.Sprintf("its %d host files are unpacked beneath %s once the new epoch has begun", files.Files, *r.files))
 	} else if files.Files > 0 {
 		lines = append(lines, fmt.Sprintf("it also holds %d host files, which --unpack-files would unpack", files.Files))
 	}
 	if agreed, err := a.confirm(ctx, r.consent, withWarnings(lines, append(fetched.Warnings, outlook.Warnings...)), "Restore the cluster?"); !agreed {
 		return err
 	}
-	if err := a.unpack(ctx, source, *r.files); err != nil {
-		return err
+	return a.carryOutRestore(ctx, n, r, outlook, staged, fetched.Location)
+}
+
+// carryOutRestore writes the host files only after the commit, so an abort leaves none.
+func (a *app) carryOutRestore(ctx context.Context, n *node, r restoration, agreed plan.Outlook, staged *stagedFiles, from string) error {
+	receipt, err := a.commitRestore(ctx, n, r.remedy, agreed)
+	if err != nil && staged != nil {
+		return fmt.Errorf("%w; no host file was unpacked, which `quorate backup export` does too", err)
 	}
-	if n.Record != nil {
-		return a.succeed(ctx, n, r.remedy, outlook)
-	}
-	ctx, cancel = r.patience.boundCall(ctx)
-	defer cancel()
-	receipt, err := agentapi.RestoreBlank.Do(ctx, n.Client, r.Attempt)
 	if err != nil {
 		return err
 	}
-	return a.finish(ctx, n, r.patience, receipt)
+	if err := a.unpack(staged); err != nil {
+		return fmt.Errorf("%s and goes on, but not all host files were unpacked: %w; mend that, and run `quorate backup export %s --unpack-files %s`",
+			receipt.Summary, err, shellQuote(from), shellQuote(staged.dir))
+	}
+	return a.awaitEpoch(ctx, n, r.remedy, receipt)
+}
+
+// commitRestore returns once the new epoch can no longer be aborted.
+func (a *app) commitRestore(ctx context.Context, n *node, r *remedy, agreed plan.Outlook) (plan.Receipt, error) {
+	if n.Record != nil {
+		return a.succeed(ctx, n, r, agreed)
+	}
+	ctx, cancel := r.patience.boundCall(ctx)
+	defer cancel()
+	receipt, err := agentapi.RestoreBlank.Do(ctx, n.Client, r.Attempt)
+	if agentapi.Unavailable(err) {
+		err = fmt.Errorf("%w; the agent may still found the cluster, so see `quorate status` before you run this again", err)
+	}
+	return receipt, err
 }
 
 func (r restoration) foreseeHere(ctx context.Context, n *node) (outlook plan.Outlook, err error) {

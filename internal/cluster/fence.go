@@ -38,7 +38,7 @@ type Holding struct {
 	Report Report `json:"report"`
 	Fence  *Fence `json:"fence,omitempty"`
 	// Data is in the data directory. InUse is set while an etcd has it open, and
-	// StoreRevision is known otherwise.
+	// StoreRevision is then only one that it has passed, if any.
 	Data          Data  `json:"data"`
 	InUse         bool  `json:"inUse,omitempty"`
 	StoreRevision int64 `json:"storeRevision,omitempty"`
@@ -49,4 +49,6 @@ type Holding struct {
 	Archive  string `json:"archive,omitempty"`
 	// Cramped says, with the figures, that there is no room to replay the data.
 	Cramped string `json:"cramped,omitempty"`
+	// Unwritable says why the state directory could not take a fence.
+	Unwritable string `json:"unwritable,omitempty"`
 }

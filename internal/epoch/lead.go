@@ -22,6 +22,8 @@ const (
 	surveyPatience = 15 * time.Second
 	// lookAgain is the pause between surveys while the quorum is in doubt.
 	lookAgain = 500 * time.Millisecond
+	// abortPrefix begins the ID of a fence that an abort has taken over.
+	abortPrefix = "abort"
 )
 
 // survey is the newest record of this epoch, and what its nodes hold.
@@ -59,7 +61,7 @@ func (s survey) each(f func(cluster.Holding) error) error {
 
 // survey asks the nodes that the person agreed to, or else all of them.
 func (n *Node) survey(ctx context.Context, a agentapi.Attempt) (survey, error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyPatience)
+	ctx, cancel := context.WithTimeout(ctx, n.Replica.Get().Stretch(surveyPatience))
 	defer cancel()
 	for {
 		s := survey{}
@@ -145,7 +147,17 @@ func (n *Node) judge(ctx context.Context, a agentapi.Attempt) (survey, plan.Outl
 		return s, plan.Outlook{}, err
 	}
 	o, err := plan.Succeed(s.rec, s.obs, s.held, a.Remedy)
-	return s, o, cmp.Or(err, plan.RoomToRejoin(s.rec, s.held, o.Founder, a.Staged.Room))
+	return s, o, cmp.Or(err, plan.RoomToRejoin(s.rec, s.held, o.Founder, a.Staged.Room), s.checkDisks())
+}
+
+// checkDisks refuses before any member stops what would fail after the others had.
+func (s survey) checkDisks() error {
+	return s.each(func(h cluster.Holding) error {
+		if h.Unwritable == "" {
+			return nil
+		}
+		return fmt.Errorf("%s cannot write to its state directory: %s; mend that, or stop its agent to go on without it", h.Report.Name, h.Unwritable)
+	})
 }
 
 // Foresee says what an attempt would do.
@@ -156,6 +168,8 @@ func (n *Node) Foresee(ctx context.Context, a agentapi.Attempt) (plan.Outlook, e
 
 // FenceAll stops the members, and judges again now that no log can grow.
 func (n *Node) FenceAll(ctx context.Context, a agentapi.Attempt) (plan.Outlook, error) {
+	n.fencing.RLock()
+	defer n.fencing.RUnlock()
 	s, o, err := n.judge(ctx, a)
 	if err != nil {
 		return o, err
@@ -211,7 +225,7 @@ func (n *Node) BeginEpoch(ctx context.Context, a agentapi.Attempt) (plan.Receipt
 		return plan.Receipt{}, err
 	}
 	// A node that misses this gets the record as it gets any other.
-	telling, cancel := context.WithTimeout(ctx, 2*time.Second)
+	telling, cancel := context.WithTimeout(ctx, s.rec.Stretch(2*time.Second))
 	defer cancel()
 	_ = s.each(func(h cluster.Holding) error {
 		_, err := ask(telling, n, h.Report, agentapi.StoreRecord, func(_ context.Context, offer agentapi.Offer) (cluster.Position, error) {
@@ -228,6 +242,11 @@ func (n *Node) BeginEpoch(ctx context.Context, a agentapi.Attempt) (plan.Receipt
 // LiftAll aborts. It first takes every fence over, after which no node that it
 // reached can commit, and only then lets the members run.
 func (n *Node) LiftAll(ctx context.Context, a agentapi.Attempt) (plan.Receipt, error) {
+	// An attempt that was just interrupted may still be setting its fences.
+	if a.ID != "" {
+		n.fencing.Lock()
+		defer n.fencing.Unlock()
+	}
 	a.Agreed = nil
 	s, err := n.survey(ctx, a)
 	if err != nil {
@@ -258,9 +277,9 @@ func (n *Node) LiftAll(ctx context.Context, a agentapi.Attempt) (plan.Receipt, e
 	if len(absent) > 0 {
 		receipt.Warnings = []string{"could not reach " + strings.Join(absent, ", ") + "; a node that comes back fenced needs --abort again"}
 	}
-	fence.ID = "abort" + fence.ID
+	fence.ID = abortPrefix + fence.ID
 	// A member that would not stop has still lost its fence to this one.
-	taking, cancel := context.WithTimeout(ctx, 3*time.Second)
+	taking, cancel := context.WithTimeout(ctx, s.rec.Stretch(3*time.Second))
 	defer cancel()
 	if err := n.fenceAll(taking, s, fence); err != nil {
 		after, unsure := n.survey(ctx, a)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,12 @@ type Host struct {
 // Node is one node's part in restores and recoveries.
 type Node struct {
 	Host
-	fence atomic.Pointer[fenced]
+	fence  atomic.Pointer[fenced]
+	served atomic.Pointer[served]
+	// noting is held while served is written.
+	noting sync.Mutex
+	// fencing is read-locked while this node sets an attempt's fences.
+	fencing sync.RWMutex
 
 	// mu orders changes of the fence against the commitment to a new epoch.
 	mu sync.Mutex
@@ -66,14 +72,20 @@ type fenced struct {
 func fenceFile(dir store.Dir) string { return dir.Path("fence.json") }
 
 // NewNode reads the node's fence.
-func NewNode(host Host) (*Node, error) {
+func NewNode(host Host) *Node {
 	n := &Node{Host: host, abandon: func() {}}
+	n.served.Store(readServed(host.Dir))
+	epoch := host.Replica.Get().Epoch
 	f, err := store.Load[fenced](fenceFile(host.Dir))
-	if f != nil && f.Cluster != host.Replica.Get().Epoch.Cluster {
-		return n, store.Remove(fenceFile(host.Dir))
+	if err != nil || f != nil && f.Cluster == 0 {
+		f = standInFence(host.Dir, epoch)
+	}
+	if f == nil || f.Cluster != epoch.Cluster {
+		_ = store.Remove(fenceFile(host.Dir)) // it has lapsed, and the next start tries again
+		return n
 	}
 	n.fence.Store(f)
-	return n, err
+	return n
 }
 
 // Fence returns the fence that holds under the given record, or nil.
@@ -98,8 +110,12 @@ func (n *Node) Survey(context.Context, agentapi.None) (cluster.Holding, error) {
 			h.Damaged = err.Error()
 		}
 	}
+	h.StoreRevision = max(h.StoreRevision, n.served.Load().in(h.Report.Epoch.Cluster))
+	if err := checkWritable(string(n.Dir)); err != nil {
+		h.Unwritable = err.Error()
+	}
 	source := dataDir
-	if archives, _ := datadir.Archives(dataDir); len(archives) > 0 && h.Data.Kind != cluster.LogData {
+	if archives, _ := datadir.Archives(dataDir); len(archives) > 0 && (h.Data.Kind != cluster.LogData || h.Data.Cluster != h.Report.Epoch.Cluster) {
 		h.Archive = archives[len(archives)-1]
 		h.Archived, source = datadir.Inspect(h.Archive), h.Archive
 	}
@@ -113,6 +129,10 @@ func (n *Node) Survey(context.Context, agentapi.None) (cluster.Holding, error) {
 
 // SetFence persists a fence, and returns once the member has stopped.
 func (n *Node) SetFence(ctx context.Context, req agentapi.FenceRequest) (agentapi.None, error) {
+	// The caller may already be undoing an attempt that it has given up.
+	if err := ctx.Err(); err != nil {
+		return agentapi.None{}, err
+	}
 	if err := n.setFence(req); err != nil {
 		return agentapi.None{}, err
 	}
@@ -143,7 +163,8 @@ func (n *Node) setFence(req agentapi.FenceRequest) error {
 		return errors.New("another restore or recovery began at the same time")
 	}
 	f := &fenced{req.Fence, rec.Epoch.Cluster}
-	if err := store.Save(fenceFile(n.Dir), f); err != nil {
+	// An abort removes the file next, which a full disk allows.
+	if err := store.Save(fenceFile(n.Dir), f); err != nil && (present == "" || !strings.HasPrefix(f.ID, abortPrefix)) {
 		return err
 	}
 	n.fence.Store(f)
@@ -219,7 +240,7 @@ func (n *Node) FoundEpoch(ctx context.Context, f agentapi.Founding) ([]byte, err
 		}
 	}
 	founded, err := Build(dataDir, cluster.Node{Name: self.Name, Address: self.Address}, f.Outlook.Revision.Version,
-		max(f.Outlook.StoreRevision, f.Attempt.Staged.Highest), fill)
+		highestRevision(f, time.Now()), fill)
 	if err != nil {
 		return nil, err
 	}

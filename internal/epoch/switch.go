@@ -184,8 +184,14 @@ func (s Switch) finish(dir store.Dir, adopt func() error) (archive string, err e
 // reads its record.
 func Resume(dir store.Dir) error {
 	s, err := store.Load[Switch](switchFile(dir))
+	if s != nil && (s.DataDir == "" || len(s.Sealed) == 0) {
+		err = fmt.Errorf("%s is damaged: it names no data or no record", switchFile(dir))
+	}
+	if err != nil {
+		return dropSwitch(dir, err)
+	}
 	if s == nil {
-		return err
+		return nil
 	}
 	_, err = s.finish(dir, func() error {
 		held, secrets, err := record.Read(dir)

@@ -55,6 +55,8 @@ func (v *view) backupProblem() (reason, message string) {
 		return "BackupOverdue", "the backup that was due at " + s.Next.UTC().Format(time.RFC3339) + " has not finished"
 	case s.Continuous != nil && s.Continuous.Error != "" && now.Sub(s.Continuous.Time.Time) > changesPatience:
 		return "BackupFailing", fmt.Sprintf("continuous backup fails on %s: %s", s.Node, s.Continuous.Error)
+	case s.DestinationError != "":
+		return "BadBackupDestination", s.DestinationError + "; the destination must be the same storage on every node"
 	case s.DrillError != "":
 		return "DrillFailed", "the latest drill failed: " + s.DrillError
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/types"
@@ -36,15 +35,6 @@ type Founded struct {
 	Cluster  cluster.ID
 	Member   cluster.MemberID
 	Revision int64
-}
-
-// RevisionAfter returns a revision above any that an earlier epoch can have
-// served, given the highest that is known. The margin covers writes on nodes
-// that could not be asked. The clock covers epochs of which nothing is known,
-// as when one snapshot is restored twice on blank hosts: no etcd makes a
-// revision every microsecond.
-func RevisionAfter(known int64, now time.Time) int64 {
-	return max(known+1_000_000_000, now.UnixMicro())
 }
 
 // Found turns a checked database into the data directory dataDir, which must be

@@ -26,6 +26,8 @@ type Node struct {
 	Dir  store.Dir
 	// Member returns the best member to read from now, and its name.
 	Member func(context.Context) (string, *etcd.Client, error)
+	// Views asks every node what it finds in a destination that is a directory.
+	Views func(context.Context) []dest.View
 	// Etcd returns the program for drills.
 	Etcd func() scratch.Etcd
 	// Event notes something in the journal.
@@ -44,7 +46,11 @@ func (d Duty) Open(dir store.Dir) (dest.Destination, error) {
 	if err != nil {
 		return nil, err
 	}
-	return dest.Open(at, access)
+	to, err := dest.Open(at, access)
+	if err != nil {
+		return nil, err
+	}
+	return dest.Guard(to, dir), nil
 }
 
 func (d Duty) locate(dir store.Dir) (at dest.Location, access dest.Access, err error) {
@@ -59,6 +65,8 @@ type Service struct {
 	node Node
 	// taking makes backups on this node wait for each other.
 	taking chan struct{}
+	// viewing does the same for looks at a directory.
+	viewing chan struct{}
 
 	mu      sync.Mutex
 	current *shift
@@ -66,7 +74,9 @@ type Service struct {
 }
 
 // New returns a service with no duty.
-func New(node Node) *Service { return &Service{node: node, taking: make(chan struct{}, 1)} }
+func New(node Node) *Service {
+	return &Service{node: node, taking: make(chan struct{}, 1), viewing: make(chan struct{}, 1)}
+}
 
 // Assign starts, changes or, with nil, ends the duty. It does not block.
 func (s *Service) Assign(ctx context.Context, duty *Duty) {
@@ -87,6 +97,9 @@ func (s *Service) Assign(ctx context.Context, duty *Duty) {
 		status: v1alpha1.BackupStatus{Node: s.node.Name, Since: metav1.Now()}}
 	s.current = sh
 	s.shifts.Go(func() { sh.keepSchedule(ctx) })
+	if at, err := dest.Parse(duty.Spec.Destination); err == nil && !at.IsS3() {
+		s.shifts.Go(func() { sh.keepComparing(ctx, at.Path) })
+	}
 	if duty.Spec.Continuous {
 		sh.status.Continuous = &v1alpha1.ContinuousStatus{}
 		s.shifts.Go(func() { sh.keepRecording(ctx) })

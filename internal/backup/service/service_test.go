@@ -11,12 +11,16 @@ import (
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/backup"
+	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd"
+	"quorate.dev/quorate/internal/store"
 	"quorate.dev/quorate/test/harness"
 	"quorate.dev/quorate/test/solo"
 	"quorate.dev/quorate/test/stock"
 )
+
+func noViews(context.Context) []dest.View { return nil }
 
 func TestNewRecipientsGetASnapshotAtOnce(t *testing.T) {
 	site := solo.New(t, stock.V37)
@@ -24,14 +28,15 @@ func TestNewRecipientsGetASnapshotAtOnce(t *testing.T) {
 	site.Found([]*solo.Member{m})
 	s := New(Node{
 		Member: func(context.Context) (string, *etcd.Client, error) { return m.Name, m.Client, nil },
-		Event:  func(string, string, bool) {},
+		Dir:    store.Dir(site.Path("state")), Views: noViews,
+		Event: func(string, string, bool) {},
 	})
 	defer s.Close()
 	duty := Duty{
 		Spec: v1alpha1.Backup{Destination: site.Path("backups"), Schedule: "@every 24h"},
 		Life: backup.Life{Epoch: cluster.Epoch{Number: 1, Cluster: m.Await().Cluster}},
 	}
-	in, err := duty.Open("")
+	in, err := duty.Open(s.node.Dir)
 	harness.Check(t, err)
 
 	// In the clear, encrypted, and encrypted to another key.
@@ -56,7 +61,7 @@ func TestNewRecipientsGetASnapshotAtOnce(t *testing.T) {
 func TestABackupIsDueWhileTheDestinationCannotBeRead(t *testing.T) {
 	blocked := filepath.Join(t.TempDir(), "a-file")
 	harness.Check(t, os.WriteFile(blocked, nil, 0o600))
-	s := New(Node{Event: func(string, string, bool) {}})
+	s := New(Node{Dir: store.Dir(t.TempDir()), Views: noViews, Event: func(string, string, bool) {}})
 	defer s.Close()
 	s.Assign(t.Context(), &Duty{Spec: v1alpha1.Backup{Destination: filepath.Join(blocked, "backups"), Schedule: "@every 24h"}})
 	harness.Eventually(t, "a backup fails and is due", func() error {

@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/pace"
 )
 
@@ -35,6 +36,9 @@ type shift struct {
 	status v1alpha1.BackupStatus
 	// gapAfter is the newest backup whose changes are known to be lost.
 	gapAfter string
+	// endRecording ends the recording of changes to the given chain.
+	endRecording context.CancelFunc
+	chain        cluster.ID
 }
 
 func (s *shift) update(change func(*v1alpha1.BackupStatus)) {
@@ -98,8 +102,12 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 	if v.next.IsZero() || v.next.After(time.Now()) {
 		s.status.Error = ""
 	}
-	if v.newest != nil {
+	if s.status.Last = nil; v.newest != nil {
 		s.status.Last = v.newest.Result()
+	}
+	// Changes are of no use without the snapshot that they follow.
+	if s.endRecording != nil && (v.newest == nil || v.newest.Chain() != s.chain) {
+		s.endRecording()
 	}
 	s.status.LastDrill, s.status.DrillError = v.drills.LastGood, v.drills.Error
 	return v, nil
@@ -159,6 +167,13 @@ func continuousError(status *v1alpha1.BackupStatus) *string { return &status.Con
 
 var errNoBase = errors.New("it waits for a snapshot to begin from")
 
+func (s *shift) wakeSchedule() {
+	select {
+	case s.needed <- struct{}{}:
+	default:
+	}
+}
+
 func (s *shift) keepRecording(ctx context.Context) {
 	for pause := time.Duration(0); pace.Sleep(ctx, pause); {
 		began := time.Now()
@@ -167,10 +182,7 @@ func (s *shift) keepRecording(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case errors.Is(err, errNoBase), errors.Is(err, backup.ErrGap):
-			select {
-			case s.needed <- struct{}{}:
-			default:
-			}
+			s.wakeSchedule()
 		}
 		if time.Since(began) > 10*time.Second {
 			pause = 0
@@ -189,8 +201,13 @@ func (s *shift) record(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, end := context.WithCancel(ctx)
+	defer end()
 	s.mu.Lock()
 	baseless := v.newest == nil || v.newest.Location == s.gapAfter
+	if !baseless {
+		s.endRecording, s.chain = end, v.newest.Chain()
+	}
 	s.mu.Unlock()
 	if baseless {
 		return errNoBase

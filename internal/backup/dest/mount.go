@@ -1,0 +1,93 @@
+package dest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"quorate.dev/quorate/internal/store"
+)
+
+// seen is the directory in which a node has found backups.
+type seen struct {
+	Path string `json:"path"`
+}
+
+func seenFile(state store.Dir) string { return state.Path("destination.json") }
+
+// hasSeen takes a file that cannot be read for none: the next look writes it again.
+func hasSeen(state store.Dir, at Location) bool {
+	s, _ := store.Load[seen](seenFile(state))
+	return s != nil && s.Path == at.Path
+}
+
+// CheckMounted returns an error if a directory in which the node has found
+// backups has lost its folder of snapshots, which quorate never removes.
+func CheckMounted(at Location, state store.Dir) error {
+	if at.IsS3() {
+		return nil
+	}
+	folder := at.Join(Snapshots).Path
+	if _, err := os.Stat(folder); errors.Is(err, fs.ErrNotExist) && hasSeen(state, at) {
+		return fmt.Errorf("%s held backups and is missing or empty, so it may not be mounted; mount it or, to begin anew there, make the directory %s", at, folder)
+	}
+	return nil
+}
+
+// Guard returns a destination that the node remembers, and does not make anew
+// on whatever disk lies beneath its mount point.
+func Guard(d Destination, state store.Dir) Destination {
+	if d.Location().IsS3() {
+		return d
+	}
+	return guarded{d, state}
+}
+
+type guarded struct {
+	Destination
+	state store.Dir
+}
+
+func (g guarded) check() error {
+	at := g.Location()
+	if _, err := os.Stat(at.Join(Snapshots).Path); err == nil && !hasSeen(g.state, at) {
+		_ = store.Save(seenFile(g.state), seen{at.Path}) // a full state disk must not stop backups
+	}
+	return CheckMounted(at, g.state)
+}
+
+func (g guarded) Put(ctx context.Context, name string, r io.Reader, sizeHint int64) error {
+	if err := g.check(); err != nil {
+		return err
+	}
+	return g.Destination.Put(ctx, name, r, sizeHint)
+}
+
+func (g guarded) List(ctx context.Context, folder string) ([]Object, error) {
+	if err := g.check(); err != nil {
+		return nil, err
+	}
+	return g.Destination.List(ctx, folder)
+}
+
+// View is what one node finds in a directory that all should share.
+type View struct {
+	Node string `json:"node"`
+	Path string `json:"path"`
+	// Newest is the name of the last complete backup, or empty.
+	Newest string `json:"newest,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+// Ahead returns the view of a path that has the newest backup.
+func Ahead(views []View, path string) (ahead View) {
+	for _, v := range views {
+		if v.Path == path && v.Newest > ahead.Newest {
+			ahead = v
+		}
+	}
+	return ahead
+}
