@@ -147,6 +147,7 @@ func (n *Node) judge(ctx context.Context, a agentapi.Attempt) (survey, plan.Outl
 		return s, plan.Outlook{}, err
 	}
 	o, err := plan.Succeed(s.rec, s.obs, s.held, a.Remedy)
+	o.Fit(stagedSeries(n.DataDir(), a))
 	return s, o, cmp.Or(err, plan.RoomToRejoin(s.rec, s.held, o.Founder, a.Staged.Room), s.checkDisks())
 }
 
@@ -205,6 +206,7 @@ func (n *Node) judgeFenced(ctx context.Context, a agentapi.Attempt) (survey, pla
 	// The person has chosen this side, whatever the unfenced nodes do by now.
 	s.obs.List = nil
 	o, err := plan.Succeed(s.rec, s.obs, s.held, a.Remedy)
+	o.Fit(stagedSeries(n.DataDir(), a))
 	o.Epoch.Number = epoch
 	return s, o, err
 }
@@ -215,7 +217,7 @@ func (n *Node) BeginEpoch(ctx context.Context, a agentapi.Attempt) (plan.Receipt
 	if err != nil {
 		return plan.Receipt{}, err
 	}
-	founding := agentapi.Founding{Attempt: a, Record: s.rec, Outlook: o, Addresses: map[cluster.NodeID]cluster.Address{}}
+	founding := agentapi.Founding{Attempt: a, Record: o.Amend(s.rec, s.obs), Outlook: o, Addresses: map[cluster.NodeID]cluster.Address{}}
 	for id, h := range s.held {
 		founding.Addresses[id] = h.Report.Address
 	}

@@ -126,6 +126,16 @@ func Staged(dataDir string, a agentapi.Attempt) func(work string) (string, error
 	}
 }
 
+// stagedSeries returns the oldest etcd that can run on an attempt's staged data, or
+// zero if there is none.
+func stagedSeries(dataDir string, a agentapi.Attempt) cluster.Version {
+	if !attemptID.MatchString(a.ID) {
+		return cluster.Version{}
+	}
+	info, _ := dbfile.Inspect(filepath.Join(stagingRoot(dataDir), a.ID, "db")) // Build reports what is wrong with it.
+	return info.Series
+}
+
 // Discard removes what Build left, unless the node has committed to it.
 func Discard(dir store.Dir, dataDir string) {
 	if _, err := os.Stat(switchFile(dir)); errors.Is(err, fs.ErrNotExist) {
