@@ -224,7 +224,9 @@ func (v *view) advise(next *Decision, found []*problem) string {
 	case worst.advice == "" || worst.sizeOnly && next.Due:
 		return next.Says
 	case next.Due || next.Stuck || v.rec.Spec.Paused || len(v.candidates()) > 0:
-		return worst.advice + "; meanwhile: " + next.Says
+		// A replacement that is coming is worth telling of, but not how to hasten it.
+		meanwhile, _, _ := strings.Cut(next.Says, ", or at once after `quorate remove")
+		return worst.advice + "; meanwhile: " + meanwhile
 	}
 	// The planner's remark does not know the cause, and may suggest removing a sound member.
 	return worst.advice

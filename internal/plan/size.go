@@ -110,7 +110,7 @@ func (v *view) sparesCannotJoin(next *Decision) *problem {
 	}
 	has := fmt.Sprintf("the cluster has %d of %d voters", len(v.seated()), v.wanted())
 	for _, n := range slices.Concat(v.ownLearners(), v.spares()) {
-		if s := n.Setback; s != nil && s.Times >= failedJoins && !v.rec.Spec.Paused {
+		if s := n.Setback; s != nil && s.Times >= failedJoins {
 			return &problem{reason: v1alpha1.TooFewVoters, message: fmt.Sprintf("%s, and %s has failed to join %d times: %s", has, n.Name, s.Times, s.Cause)}
 		}
 	}
