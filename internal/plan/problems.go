@@ -57,6 +57,7 @@ func (v *view) problems(next *Decision) []*problem {
 	found = append(found, v.onNodes(nodeCauses(), not(v.unhealthy))...)
 	found = append(found, v.onNodes(nodeFaults(), func(*cluster.Node) bool { return true })...)
 	found = append(found,
+		v.repeatedCrashes(),
 		v.needsPerson(next),
 		v.raisedAlarm(),
 		v.slowMember(),
@@ -211,7 +212,7 @@ func (v *view) failingBackups() *problem {
 }
 
 // advise says what comes next: what a person can do, and what the planner does meanwhile.
-func (v *view) advise(next *Decision, found []*problem) string {
+func advise(next *Decision, found []*problem) string {
 	if len(found) == 0 || next.acts() {
 		return next.Says
 	}
@@ -223,11 +224,11 @@ func (v *view) advise(next *Decision, found []*problem) string {
 		return cmp.Or(worst.advice, worst.message)
 	case worst.advice == "" || worst.sizeOnly && next.Due:
 		return next.Says
-	case next.Due || next.Stuck || v.rec.Spec.Paused || len(v.candidates()) > 0:
-		// A replacement that is coming is worth telling of, but not how to hasten it.
-		meanwhile, _, _ := strings.Cut(next.Says, ", or at once after `quorate remove")
-		return worst.advice + "; meanwhile: " + meanwhile
 	}
-	// The planner's remark does not know the cause, and may suggest removing a sound member.
-	return worst.advice
+	// The planner does not know the cause, and may suggest removing a sound member.
+	meanwhile, _, _ := strings.Cut(next.Says, ", or at once after `quorate remove")
+	if !next.Stuck && strings.Contains(meanwhile, "`quorate remove") {
+		return worst.advice
+	}
+	return worst.advice + "; meanwhile: " + meanwhile
 }

@@ -25,7 +25,7 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 	found := v.problems(next)
 	status := v1alpha1.Status{
 		ClusterID: rec.Epoch.Cluster.String(), Epoch: rec.Epoch.Number, Revision: rec.Target, Level: int32(rec.Level()),
-		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, found), Next: v.advise(next, found),
+		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, found), Next: advise(next, found),
 		FailedRevision: rec.Revisions[len(rec.Revisions)-1].Failed,
 	}
 	for _, p := range found {
@@ -50,6 +50,8 @@ func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
 	health, why := v.health(n)
 	if cause := v.causeOn(n); cause != nil {
 		why = cause.message
+	} else if v.flapping(n) && health != v1alpha1.Unhealthy {
+		why = v.describeStreak(n)
 	} else if fault := v.worstOn(n, nodeFaults()); fault != nil && why == "" {
 		why = fault.message
 	}
@@ -187,7 +189,8 @@ func (v *view) healthy(n *cluster.Node) bool {
 
 func (v *view) upgradeable() metav1.Condition {
 	voters := v.voters()
-	up := filter(voters, func(n *cluster.Node) bool { return v.following(n) && v.healthy(n) })
+	up := filter(voters, func(n *cluster.Node) bool { return v.following(n) && v.healthy(n) && !doomed(n) })
+	unsteady := filter(up, func(n *cluster.Node) bool { return v.flapping(n) || v.faultyDisk(n) != nil })
 	switch {
 	case !v.quorum():
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "NoQuorum", "no quorum serves")
@@ -199,9 +202,11 @@ func (v *view) upgradeable() metav1.Condition {
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "QuorumAtRisk", "the members' data differs, and any of them may hold the only right copy")
 	case len(voters) == 1:
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionTrue, "OnlyVoter", "there is one voter, so etcd stops whenever its node does")
-	case len(filter(up, not(doomed))) <= cluster.Quorum(len(voters)):
+	case len(up) <= cluster.Quorum(len(voters)):
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "QuorumAtRisk",
-			fmt.Sprintf("the quorum needs all %d voters that serve", len(up)))
+			fmt.Sprintf("the quorum needs all %d voters that serve", len(filter(voters, v.following))))
+	case len(up)-len(unsteady) <= cluster.Quorum(len(voters)):
+		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "QuorumAtRisk", "etcd may stop at any moment on "+names(unsteady))
 	}
 	return v.condition(v1alpha1.Upgradeable, metav1.ConditionTrue, "QuorumSafe", "any one node can go down")
 }

@@ -171,6 +171,11 @@ func upgradeableLeavesQuorum(s told) error {
 	if all == 1 {
 		return unless(!s.is(v1alpha1.Upgradeable) || s.condition(v1alpha1.Degraded).Reason != v1alpha1.TooFewVoters, "the only voter is one too few")
 	}
+	for _, m := range s.Mishaps {
+		if m.Unsteady {
+			healthy--
+		}
+	}
 	return unless(!s.is(v1alpha1.Upgradeable) || s.Step == nil && healthy > cluster.Quorum(all), "%d of %d are healthy", healthy, all)
 }
 

@@ -35,6 +35,8 @@ type Kind struct {
 	Cause string
 	// DataSound marks one after which removing the member would throw good data away.
 	DataSound bool
+	// Unsteady marks one after which a member that serves may stop at any moment.
+	Unsteady bool
 	// Shrinks marks one that leaves fewer voters than there should be.
 	Shrinks bool
 
@@ -131,6 +133,13 @@ func onMembers() []Kind {
 			k := p.stopEtcd(long, cluster.KeeperWaiting)
 			k.Crashes, k.Cause = 5, "bad flag"
 		}},
+		{Name: "etcd crashes every 30 s", Weight: Serious, Cause: "out of memory", DataSound: true, Unsteady: true, fits: newVoter, happen: func(p *place) {
+			k := p.Agent.Keeper
+			k.Since, k.RecentExits, k.LastExit = p.ago(10*time.Second), 9, "out of memory"
+			for i := range k.LastExits {
+				k.LastExits[i].Served = 30 * time.Second
+			}
+		}},
 		{Name: "etcd starts slowly", Weight: Serious, fits: voter, happen: func(p *place) { p.stopEtcd(5*time.Minute, cluster.KeeperStarting) }},
 		{Name: "a voter is cut off", Weight: Serious, fits: voter, happen: func(p *place) { p.AdriftSince = p.ago(long) }},
 		{Name: "data is lost", Weight: Serious, Cause: "its log is gone", fits: voter, happen: func(p *place) {
@@ -158,7 +167,7 @@ func onDisks() []Kind {
 		waits(cluster.DiskFull, "the disk is full"),
 		waits(cluster.DiskReadOnly, "the disk is read-only"),
 		waits(cluster.VolumeMissing, "the volume is missing"),
-		{Name: "a disk fills under a running etcd", Weight: Serious, Cause: "disk is full", DataSound: true, fits: voter, happen: func(p *place) { p.Agent.FreeDisk = 0 }},
+		{Name: "a disk fills under a running etcd", Weight: Serious, Cause: "disk is full", DataSound: true, Unsteady: true, fits: voter, happen: func(p *place) { p.Agent.FreeDisk = 0 }},
 		{Name: "a rebuild has no room", Weight: Serious, Shrinks: true, SeenByLeader: true, fits: oneOfMany, happen: func(p *place) {
 			p.unseat()
 			p.Agent.FreeDisk = 1 << 20
