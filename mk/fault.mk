@@ -9,4 +9,4 @@ fault-deps: build
 		{ apt-get -qq update && apt-get -qq install -y --no-install-recommends nftables iproute2; }
 
 soak: fault-deps ## Strike a real cluster with faults for DURATION, from SEED (root).
-	cd test/fault && go test -count=1 -timeout 0 -tags cluster -v -run '^TestFaults$$' -seed $(or $(SEED),1) -duration $(DURATION)
+	cd test/fault && go test -count=1 -timeout 0 -tags cluster -v -run '^TestFaults$$' -seed $(or $(SEED),1) -duration $(DURATION) -faults '$(FAULTS)'

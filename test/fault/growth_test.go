@@ -45,7 +45,7 @@ func (s *site) gauges() []*gauge {
 		{name: "descriptors of the elder's agent", slack: 10, measure: func() int64 { return descriptors(elder.PID(harness.Agent)) }},
 		{name: "descriptors of a keeper", slack: 10, measure: worst(func(m *machine) int64 { return descriptors(m.PID(harness.Keeper)) })},
 		{name: "KiB of state on a node", slack: 256, measure: worst(func(m *machine) int64 {
-			return kibibytes(string(m.Dir), m.DataDir, m.Dir.Path("log"), m.Dir.Events())
+			return kibibytes(string(m.Dir), m.Dir.Path("log"), m.Dir.Events())
 		})},
 		{name: "KiB of logs on a node", limit: 52 << 10, measure: worst(logs)},
 		{name: "archives on a node", limit: 3, measure: worst(func(m *machine) int64 {

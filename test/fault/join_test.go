@@ -12,7 +12,7 @@ func TestJoinThatAFullDiskCutShortCanBeRepeated(t *testing.T) {
 		s.converge()
 	}
 	join := s.comeOrGo()
-	args, heal := join.args(), join.on.fillDisk()
+	args, heal := join.args(), join.on.state.fill()
 	join.on.Run(args...).Fails(1, "no space left", "`quorate join` again")
 	heal()
 	s.awaitCalm()

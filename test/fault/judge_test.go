@@ -22,7 +22,9 @@ import (
 
 // excuse is how long after a member last served quorate may still count on it:
 // the age of a probe that may be acted on, and the time that a stop takes.
-const excuse = plan.ActWithin + 2*time.Second
+func (s *site) excuse() time.Duration {
+	return cluster.Stretch(plan.ActWithin, max(s.election, s.earlier)) + 2*time.Second
+}
 
 // judge tells a loss of quorum that quorate caused from one that a fault did.
 // Whenever a member that no fault has touched stops, the other voters must make
@@ -33,13 +35,16 @@ type judge struct {
 
 	mu     sync.Mutex
 	victim *machine
+	excuse time.Duration
 	served map[*machine]time.Time
-	stops  int
-	blame  []string
+	// gaps holds each machine's longest time out of service since the victim was named.
+	gaps  map[*machine]time.Duration
+	stops int
+	blame []string
 }
 
 func newJudge(s *site) *judge {
-	j := &judge{machines: s.machines, client: s.client, served: map[*machine]time.Time{}}
+	j := &judge{machines: s.machines, client: s.client, served: map[*machine]time.Time{}, gaps: map[*machine]time.Duration{}}
 	var running sync.WaitGroup
 	ctx := s.t.Context()
 	s.t.Cleanup(running.Wait)
@@ -51,10 +56,19 @@ func newJudge(s *site) *judge {
 }
 
 // expect names the machine that faults will strike from now on.
-func (j *judge) expect(victim *machine) {
+func (j *judge) expect(victim *machine, excuse time.Duration) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.victim = victim
+	j.victim, j.excuse = victim, excuse
+	clear(j.gaps)
+}
+
+// longestGap returns the longest time for which a voter has not served, since
+// the victim was named.
+func (j *judge) longestGap(m *machine) time.Duration {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return max(j.gaps[m], time.Since(j.served[m]))
 }
 
 // verdict returns how many stops were judged, and those that cost the quorum.
@@ -68,7 +82,7 @@ func (j *judge) probe(ctx context.Context, m *machine) {
 	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
 		if m.serves(ctx) {
 			j.mu.Lock()
-			j.served[m] = time.Now()
+			j.gaps[m], j.served[m] = max(j.gaps[m], time.Since(j.served[m])), time.Now()
 			j.mu.Unlock()
 		}
 	}
@@ -100,7 +114,7 @@ func (j *judge) stopped(ctx context.Context, m *machine) {
 	at, victim := time.Now(), j.victim
 	up := slices.DeleteFunc(slices.Clone(j.machines), func(other *machine) bool {
 		if other == victim {
-			return at.Sub(j.served[other]) > excuse
+			return at.Sub(j.served[other]) > j.excuse
 		}
 		return other == m || other.runningEtcd() == 0
 	})
@@ -122,7 +136,7 @@ func (j *judge) stopped(ctx context.Context, m *machine) {
 // voters returns the voters as soon as a quorum can name them.
 func (j *judge) voters(ctx context.Context) []*machine {
 	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		attempt, cancel := context.WithTimeout(ctx, time.Second)
 		list, err := j.client.MemberList(attempt)
 		cancel()
 		if err == nil {
@@ -166,9 +180,9 @@ func TestJudgeBlamesAStopThatCostsTheQuorum(t *testing.T) {
 	}
 	s.awaitCalm()
 
-	j.expect(voters[1])
+	j.expect(voters[1], s.excuse())
 	voters[1].Freeze(harness.Etcd)
-	harness.Consistently(t, excuse+time.Second, "the frozen member is down", func() error {
+	harness.Consistently(t, s.excuse()+time.Second, "the frozen member is down", func() error {
 		if voters[1].serves(t.Context()) {
 			return fmt.Errorf("%s serves", voters[1])
 		}

@@ -5,7 +5,9 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -16,23 +18,23 @@ import (
 	"quorate.dev/quorate/test/harness"
 )
 
-const (
-	// hub is the address of the tests and their clients, which no partition cuts off.
-	hub      = "10.88.0.1"
-	diskSize = 2 << 30
-)
+// hub is the address of the tests and their clients, which no partition cuts off.
+const hub = "10.88.0.1"
 
-// machine is a node with a network namespace and a disk of its own.
+// machine is a node with a network namespace and two disks of its own.
 type machine struct {
 	*harness.Node
 	t       *testing.T
 	sandbox *harness.Sandbox
+	// state holds the state directory, and data holds etcd's data directory.
+	state, data *disk
 	// client speaks to this machine's member alone.
 	client *clientv3.Client
 }
 
-// newMachines returns machines on one bridge, whose agents run.
-func newMachines(t *testing.T, c *harness.Cluster, count int) []*machine {
+// newMachines returns machines whose agents run. They are on one bridge, and
+// those that are routed to the relay are far apart.
+func newMachines(t *testing.T, c *harness.Cluster, count int) ([]*machine, *relay) {
 	t.Helper()
 	run := func(stdin string, args ...string) {
 		cmd := c.Command(args[0], args[1:]...)
@@ -40,25 +42,28 @@ func newMachines(t *testing.T, c *harness.Cluster, count int) []*machine {
 		c.Run(cmd).OK()
 	}
 	run("link set lo up\nlink add br0 address 02:00:00:88:00:01 type bridge\naddr add "+hub+"/24 dev br0\nlink set br0 up\n", "ip", "-batch", "-")
-	t.Cleanup(func() { run("", "ip", "link", "del", "br0") })
 
-	machines := make([]*machine, count)
+	machines, slow := make([]*machine, count), &relay{devices: map[netip.Addr]*os.File{}}
 	for i := range machines {
 		name, host := fmt.Sprint("n", i+1), fmt.Sprint("10.88.0.", 11+i)
-		namespace, disk := c.File(name+".net", ""), c.Path(name)
+		namespace := c.File(name+".net", "")
 		run("", "unshare", "--net="+namespace, "true")
 		run(fmt.Sprintf("link add %s type veth peer name eth0 netns %s\nlink set %[1]s master br0 up\n", name, namespace), "ip", "-batch", "-")
-		t.Cleanup(func() { run("", "ip", "link", "del", name) })
-		harness.Check(t, os.Mkdir(disk, 0o700))
-		harness.Check(t, unix.Mount("tmpfs", disk, "tmpfs", 0, fmt.Sprint("mode=0700,size=", diskSize)))
+		slow.devices[netip.MustParseAddr(host)] = newTUN(t, slowDevice)
+		run("", "ip", "link", "set", slowDevice, "netns", namespace)
 
-		m := &machine{Node: c.NodeAt(name, cluster.Address{Host: host, Port: 2379}, disk), t: t, sandbox: c.Sandbox}
+		m := &machine{Node: c.NodeAt(name, cluster.Address{Host: host, Port: 2379}, c.Path(name)), t: t, sandbox: c.Sandbox}
+		m.state = newDisk(t, c.Path("devices", name, "state"), string(m.Dir))
+		m.data = newDisk(t, c.Path("devices", name, "data"), c.Path("volumes", name))
+		m.DataDir = filepath.Join(m.data.path, "etcd")
 		m.Launcher = []string{"nsenter", "--net=" + namespace}
 		m.inside("link set lo up\naddr add "+host+"/24 dev eth0\nlink set eth0 up\n", "ip", "-batch", "-")
+		m.inside("", "ip", "link", "set", slowDevice, "mtu", fmt.Sprint(mtu), "txqueuelen", fmt.Sprint(inFlight), "up")
 		machines[i] = m
 	}
+	slow.start()
 	c.Start(c.Nodes()...)
-	return machines
+	return machines, slow
 }
 
 // inside runs a command in the machine's network namespace.
@@ -78,23 +83,6 @@ func (m *machine) drop(in, out string) (heal func()) {
 		chain out { type filter hook output priority 0; oif eth0 ip daddr != %[1]s %[3]s drop; }
 	}`, hub, in, out), "nft", "-f", "-")
 	return func() { m.inside("delete table ip fault", "nft", "-f", "-") }
-}
-
-// fillDisk leaves no room on the disk until the returned function is called.
-func (m *machine) fillDisk() (heal func()) {
-	m.t.Helper()
-	resize := func(size uint64) error {
-		return unix.Mount("", string(m.Dir), "", unix.MS_REMOUNT, fmt.Sprint("size=", size))
-	}
-	// Shrinking fails if something was written since the disk was measured.
-	harness.Eventually(m.t, m.Name+"'s disk is full", func() error {
-		var disk unix.Statfs_t
-		if err := unix.Statfs(string(m.Dir), &disk); err != nil {
-			return err
-		}
-		return resize((disk.Blocks - disk.Bfree) * uint64(disk.Bsize))
-	})
-	return func() { harness.Check(m.t, resize(diskSize)) }
 }
 
 // signal reports whether the program ran, and so got the signal.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"slices"
 	"testing"
 	"time"
@@ -17,12 +18,16 @@ import (
 	"quorate.dev/quorate/test/harness"
 )
 
+// readTimeout allows for the slowest link, which a read may cross eight times.
+const readTimeout = 3 * time.Second
+
 // site is a cluster of five machines, and what it has been asked to be.
 type site struct {
 	*harness.Cluster
 	t        *testing.T
 	random   *rand.Rand
 	machines []*machine
+	relay    *relay
 	// client speaks to every member.
 	client *clientv3.Client
 	began  time.Time
@@ -32,12 +37,24 @@ type site struct {
 	outside           *machine
 	allVote, rotating bool
 	txnOps            int
+	// election is the election timeout that was last asked for, and earlier the one
+	// that members may still run.
+	election, earlier time.Duration
+	// patient is set while a voter that is down is not to be replaced.
+	patient bool
 }
 
 func newSite(t *testing.T, seed uint64) *site {
 	t.Helper()
-	s := &site{Cluster: harness.New(t), t: t, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), txnOps: 128}
-	s.machines = newMachines(t, s.Cluster, 5)
+	return newSiteWith(t, seed, time.Second)
+}
+
+func newSiteWith(t *testing.T, seed uint64, election time.Duration) *site {
+	t.Helper()
+	s := &site{t: t, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), txnOps: 128}
+	t.Cleanup(s.unplug) // It runs last, so that a failed test's report shows the cluster as it was.
+	s.Cluster, s.election, s.earlier = harness.New(t), election, election
+	s.machines, s.relay = newMachines(t, s.Cluster, 5)
 	s.Init(s.elder().Node, "-f", s.spec())
 	s.Join(s.Nodes()[1:]...)
 	s.client = s.Client()
@@ -48,9 +65,28 @@ func newSite(t *testing.T, seed uint64) *site {
 	return s
 }
 
+// unplug frees the names of the network's devices for the next test.
+func (s *site) unplug() {
+	if s.relay != nil {
+		s.relay.stop()
+	}
+	// A device may have gone with its namespace.
+	_ = exec.Command("ip", "link", "del", "br0").Run()
+	for _, m := range s.machines {
+		_ = exec.Command("ip", "link", "del", m.Name).Run()
+	}
+}
+
 // elder is the machine whose agent runs from first to last, so that a leak in it
 // would show.
 func (s *site) elder() *machine { return s.machines[0] }
+
+func (s *site) machineOf(n *harness.Node) *machine {
+	return s.machines[slices.IndexFunc(s.machines, func(m *machine) bool { return m.Node == n })]
+}
+
+// roundTrip is the slowest link that every member's timers suit.
+func (s *site) roundTrip() time.Duration { return min(s.election, s.earlier) / 5 }
 
 func (s *site) say(format string, args ...any) {
 	s.t.Helper()
@@ -85,7 +121,7 @@ func (s *site) calm(status harness.Status) bool {
 
 // serves reports whether the machine's member answers a linearizable read.
 func (m *machine) serves(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	_, err := m.client.Get(ctx, "/test/probe")
 	return err == nil
@@ -102,6 +138,7 @@ func (s *site) converge() []*machine {
 	if m := s.outside; m != nil {
 		m.WaitStatus(m.Name+" knows that it has left", func(status harness.Status) bool { return status.ClusterID == "" && m.PID(harness.Etcd) == 0 })
 	}
+	s.earlier = s.election
 	return s.votersOf(status)
 }
 

@@ -3,11 +3,13 @@
 package fault
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,6 +23,7 @@ import (
 var (
 	seed     = flag.Uint64("seed", 1, "decides the work, the faults, their victims and their moments")
 	duration = flag.Duration("duration", 0, "go on for this long, after every kind of work and fault has had its turn")
+	only     = flag.String("faults", "", "strike only with the faults whose names contain this")
 )
 
 // tally is what a run has done.
@@ -37,12 +40,16 @@ type deck[T any] struct {
 
 func (d *deck[T]) deal(random *rand.Rand) T {
 	if len(d.left) == 0 {
-		d.left, d.shuffles = slices.Clone(d.all), d.shuffles+1
-		random.Shuffle(len(d.left), func(i, j int) { d.left[i], d.left[j] = d.left[j], d.left[i] })
+		d.shuffle(random)
 	}
 	card := d.left[0]
 	d.left = d.left[1:]
 	return card
+}
+
+func (d *deck[T]) shuffle(random *rand.Rand) {
+	d.left, d.shuffles = slices.Clone(d.all), d.shuffles+1
+	random.Shuffle(len(d.left), func(i, j int) { d.left[i], d.left[j] = d.left[j], d.left[i] })
 }
 
 func (d *deck[T]) dealtAll() bool { return d.shuffles > 1 || d.shuffles == 1 && len(d.left) == 0 }
@@ -54,11 +61,22 @@ type soak struct {
 	writer *harness.Writer
 	works  deck[work]
 	faults deck[fault]
+	// wounds are this round's.
+	wounds []wound
+}
+
+// wound is what a fault did to a machine.
+type wound struct {
+	machine      *machine
+	harm         harm
+	began, ended time.Time
 }
 
 func TestFaults(t *testing.T) {
 	t.Logf("-seed %d", *seed)
-	s := &soak{site: newSite(t, *seed), works: deck[work]{all: works()}, faults: deck[fault]{all: faults()}}
+	s := &soak{site: newSite(t, *seed), works: deck[work]{all: works()}}
+	s.faults.all = slices.DeleteFunc(s.site.faults(), func(f fault) bool { return !strings.Contains(f.name, *only) })
+	s.stackFaults()
 	s.tally.faults = map[string]int{}
 	s.judge, s.writer = newJudge(s.site), s.Write()
 	gauges := s.gauges()
@@ -81,7 +99,7 @@ func TestFaults(t *testing.T) {
 	stops, _ := s.judge.verdict()
 	t.Logf("%d faults in %d rounds and %s; %d commands failed and were given again; %d stops by quorate kept the quorum",
 		struck, s.tally.rounds, time.Since(s.began).Round(time.Second), s.tally.failedJobs, stops)
-	t.Logf("%d calls were linearizable, %d of them of unknown outcome; all %d acknowledged writes are kept", s.tally.calls, s.tally.unknownCalls, written.Acknowledged)
+	t.Logf("%d calls were linearizable, %d of them of unknown outcome; all %d acknowledged writes are kept, and no voter was removed without cause", s.tally.calls, s.tally.unknownCalls, written.Acknowledged)
 	for _, g := range gauges {
 		if summary, ok := g.check(); ok {
 			t.Log(summary)
@@ -89,6 +107,16 @@ func TestFaults(t *testing.T) {
 			t.Errorf("%s: %v", summary, g.values)
 		}
 	}
+}
+
+// stackFaults has the first deal pair the faults that excuse no removal with each
+// other, so that even the shortest run holds quorate to account for each.
+func (s *soak) stackFaults() {
+	if len(s.faults.all) == 0 {
+		s.t.Fatalf("no fault's name contains %q", *only)
+	}
+	s.faults.shuffle(s.random)
+	slices.SortStableFunc(s.faults.left, func(a, b fault) int { return cmp.Compare(min(a.harm, outage), min(b.harm, outage)) })
 }
 
 // round gives one command, strikes one machine a few times meanwhile, and then
@@ -101,11 +129,17 @@ func (s *soak) round() {
 	}
 	recorder := history.Record(s.t.Context(), fmt.Sprintf("/history/%d/", s.tally.rounds), connections...)
 
-	leader := s.Leader()
-	j := s.works.deal(s.random)(s.site)
 	blows := []fault{s.faults.deal(s.random), s.faults.deal(s.random)}
-	victim := s.chooseVictim(j, leader, blows)
-	s.judge.expect(victim)
+	// A hindered member may well be down, and a short replaceAfter would be an order to remove it.
+	if patient := blows[0].harm == hindrance || blows[1].harm == hindrance; patient != s.patient {
+		s.patient = patient
+		s.elder().Must("apply", "-f", s.spec())
+	}
+	leader, voters := s.Leader(), s.roster()
+	j := s.works.deal(s.random)(s.site)
+	victim := s.chooseVictim(j, leader, voters, blows)
+	s.wounds = nil
+	s.judge.expect(victim, s.excuse())
 	s.say("round %d: %s, asked on %s, while %s leads", s.tally.rounds, j.name, j.on, leader)
 	args := j.args()
 	give := sync.OnceValue(func() *harness.Process { return j.on.Go(args...) })
@@ -123,6 +157,7 @@ func (s *soak) round() {
 	s.strike(blows[1], victim, nil)
 	s.finish(j, command)
 	s.compareHashes(s.converge())
+	harness.Check(s.t, s.removedSince(voters, s.excused()...))
 
 	var calls []history.Call
 	harness.Eventually(s.t, "the registers can be read", func() (err error) {
@@ -141,15 +176,19 @@ func (s *soak) round() {
 }
 
 // chooseVictim favours the coordinator and the machine that the job is about.
-func (s *soak) chooseVictim(j job, leader *harness.Node, blows []fault) *machine {
+func (s *soak) chooseVictim(j job, leader *harness.Node, voters roster, blows []fault) *machine {
 	candidates := s.inside()
 	for _, m := range s.machines {
 		if m.Node == leader || m == j.subject {
 			candidates = append(candidates, m, m, m)
 		}
 	}
-	if slices.ContainsFunc(blows, func(f fault) bool { return f.endsAgent }) {
-		candidates = slices.DeleteFunc(candidates, func(m *machine) bool { return m == s.elder() })
+	for _, f := range blows {
+		candidates = slices.DeleteFunc(candidates, func(m *machine) bool {
+			// On its first turn, a fault that must cost no member meets one that is to stay.
+			wasted := f.harm < outage && s.tally.faults[f.name] == 0 && (voters[m] == 0 || m == s.outside)
+			return wasted || f.endsAgent && m == s.elder() || f.blanksNode && m == j.on && m == j.subject
+		})
 	}
 	return pick(s.random, candidates)
 }
@@ -161,13 +200,15 @@ func (s *soak) strike(f fault, victim *machine, meanwhile func()) {
 	between := func(least, most time.Duration) time.Duration {
 		return least + time.Duration(s.random.Int64N(int64(most-least)))
 	}
+	excuse := s.excuse()
 	moment, hold := between(0, 800*time.Millisecond), between(0, 2*time.Second)
-	if s.random.IntN(4) == 0 {
+	if s.random.IntN(4) == 0 || f.harm == slowness { // A slow link could mislead only if it lasts.
 		hold = between(excuse, 2*excuse)
 	}
 	peer := pick(s.random, slices.DeleteFunc(slices.Clone(s.machines), func(m *machine) bool { return m == victim }))
 
 	time.Sleep(moment)
+	began := time.Now()
 	heal := f.strike(victim, peer)
 	if heal == nil {
 		return
@@ -184,4 +225,22 @@ func (s *soak) strike(f fault, victim *machine, meanwhile func()) {
 		s.writer.Progress() // The cluster must serve without its victim, whatever quorate has done meanwhile.
 	}
 	heal()
+	s.wounds = append(s.wounds, wound{victim, f.harm, began, time.Now()})
+	if f.hurtsPeer {
+		s.wounds = append(s.wounds, wound{peer, f.harm, began, time.Now()})
+	}
+}
+
+// excused returns the machines whose members quorate had a right to remove in this
+// round: their data was lost, or the spec says to replace one that is out so long.
+func (s *soak) excused() (machines []*machine) {
+	// After a partition heals, a connection may take this long to be made again.
+	const reconnection = 2 * time.Second
+	for _, w := range s.wounds {
+		out := max(s.judge.longestGap(w.machine), w.ended.Sub(s.wounds[0].began)) + reconnection
+		if w.harm == loss || w.harm == outage && !s.patient && out >= replaceAfter {
+			machines = append(machines, w.machine)
+		}
+	}
+	return machines
 }

@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"quorate.dev/quorate/test/harness"
 )
+
+// replaceAfter is short enough for an outage to outlast it.
+const replaceAfter = 6 * time.Second
 
 // job is a command that a person gives, and that faults then strike.
 type job struct {
@@ -70,7 +74,8 @@ func (s *site) resize() job {
 }
 
 func (s *site) rollOut() job {
-	return job{name: "roll out a flag", on: s.anyInside(), args: func() []string {
+	s.election = 3*time.Second - s.election // 1 s and 2 s in turn.
+	return job{name: fmt.Sprint("roll out an election timeout of ", s.election), on: s.anyInside(), args: func() []string {
 		s.txnOps++ // A revision that was rolled back is not tried again.
 		return []string{"apply", "-f", s.spec()}
 	}}
@@ -89,8 +94,12 @@ func (s *site) defragment() job {
 func (s *site) spec() string {
 	spec := fmt.Sprintf(`etcd:
   extraArgs: {max-txn-ops: "%d", snapshot-count: "500", snapshot-catchup-entries: "100", auto-compaction-retention: 1m}
-repair: {replaceAfter: 6s}
-backup: {destination: %q, continuous: true, keep: 3}`, s.txnOps, s.Path("backups"))
+  heartbeat: %s
+  electionTimeout: %s
+backup: {destination: %q, continuous: true, keep: 3}`, s.txnOps, s.election/10, s.election, s.Path("backups"))
+	if !s.patient {
+		spec += fmt.Sprintf("\nrepair: {replaceAfter: %s}", replaceAfter)
+	}
 	if !s.allVote {
 		spec += "\nvoters: 3"
 	}
