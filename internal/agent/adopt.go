@@ -55,6 +55,9 @@ func (a adopter) Record() *cluster.Record {
 }
 
 func (a adopter) Check(ctx context.Context, r cluster.Revision) (cluster.Version, error) {
+	if err := a.mayEnter(); err != nil {
+		return cluster.Version{}, err
+	}
 	found, err := a.site.Load().runner.Check(ctx, r.Config)
 	if err == nil && found != r.Version {
 		err = fmt.Errorf("%s is etcd %s, but %s runs: adopt the etcd that runs, and change it afterwards", cmp.Or(r.Config.Image, r.Config.Binary), found, r.Version)
@@ -76,6 +79,13 @@ func (a adopter) Install(_ context.Context, e agentapi.Enrolment, s *adopt.Site)
 	if a.current.Load() != nil {
 		return a.vacant()
 	}
+	secrets := pki.Secrets{Key: e.Key, CAKey: e.CAKey}
+	if a.mending() {
+		return a.enter(secrets, e.Sealed) // Its member stays as it is.
+	}
+	if err := a.makeWay(secrets, cluster.Epoch{}); err != nil {
+		return err
+	}
 	if err := s.Save(a.Dir); err != nil {
 		return err
 	}
@@ -83,5 +93,5 @@ func (a adopter) Install(_ context.Context, e agentapi.Enrolment, s *adopt.Site)
 		return err
 	}
 	a.useSite(s, a.site.Load().runner)
-	return a.enter(pki.Secrets{Key: e.Key, CAKey: e.CAKey}, e.Sealed)
+	return a.enter(secrets, e.Sealed)
 }

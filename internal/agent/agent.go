@@ -25,7 +25,6 @@ import (
 	"quorate.dev/quorate/internal/listen"
 	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/pki"
-	"quorate.dev/quorate/internal/record"
 	"quorate.dev/quorate/internal/store"
 )
 
@@ -47,7 +46,8 @@ type agent struct {
 	host     adopt.Host
 	site     atomic.Pointer[site]
 	journal  *store.Journal
-	level    slog.LevelVar
+	level    *slog.LevelVar
+	resets   *resets
 	// changed fires when the record, the keeper or anything else worth a new
 	// look has changed.
 	changed pace.Signal
@@ -63,6 +63,10 @@ type agent struct {
 	entering sync.Mutex
 	// current is nil while the node belongs to no cluster.
 	current atomic.Pointer[tenure]
+	// standby is set while it has a cluster, but takes no part in it.
+	standby atomic.Pointer[standby]
+	// noSocket says why commands cannot reach the agent, while they cannot.
+	noSocket atomic.Pointer[string]
 	// hangUp ends the connections of a cluster that the node has left.
 	hangUp pace.Signal
 }
@@ -72,62 +76,77 @@ func Run(ctx context.Context, config Config) error {
 	if err := cluster.CheckName(config.Name); err != nil {
 		return err
 	}
-	a := &agent{Config: config}
-	hold := &tenancy{agent: a}
+	level, resets := new(slog.LevelVar), new(resets)
+	hold := &tenancy{agent: &agent{Config: config}}
 	if err := hold.takeLock(); err != nil {
 		return err
 	}
 	defer hold.release()
 
-	slog.SetDefault(slog.New(slog.NewTextHandler(logWriter(config.Dir), &slog.HandlerOptions{Level: &a.level})))
+	slog.SetDefault(slog.New(slog.NewTextHandler(logWriter(config.Dir), &slog.HandlerOptions{Level: level})))
+	for {
+		hold.agent = &agent{Config: config, level: level, resets: resets, group: new(errgroup.Group)}
+		if err := hold.live(ctx, hold); ctx.Err() != nil {
+			return nil
+		} else if !errors.Is(err, errStartOver) {
+			return err
+		}
+	}
+}
+
+// live returns why the agent ended, once nothing of it runs.
+func (a *agent) live(ctx context.Context, hold *tenancy) error {
 	a.life, a.fail = context.WithCancelCause(ctx)
-	a.group = new(errgroup.Group)
 	if err := a.start(hold); err != nil {
 		a.fail(err)
 	}
 	<-a.life.Done()
 	_ = a.group.Wait() // Each failure has gone to a.fail.
-	if ctx.Err() != nil {
-		return nil
+	if cause := context.Cause(a.life); !errors.Is(cause, errStartOver) {
+		return cause
 	}
-	return context.Cause(a.life)
+	// A call that is still entering a cluster ends first, and no other begins.
+	a.entering.Lock()
+	_ = a.group.Wait()
+	return errStartOver
 }
 
 func (a *agent) start(hold *tenancy) error {
-	if err := epoch.Resume(a.Dir); err != nil {
-		return err
+	waiting, err := a.finishReset()
+	if err == nil && waiting == nil {
+		err = epoch.Resume(a.Dir)
 	}
-	held, secrets, err := record.Read(a.Dir)
 	if err != nil {
 		return err
 	}
-	pending, err := store.Load[founding](foundingFile(a.Dir))
+	files, err := readStateFiles(a.Dir)
 	if err != nil {
-		return err
+		// Whatever the agent cannot read, etcd may well be able to run.
+		return errors.Join(err, a.keepOnOrders(a.life, &files))
 	}
 	nodes, err := a.listenToNodes()
 	if err != nil {
 		return err
 	}
-	if err := a.load(held.Record != nil, pending != nil); err != nil {
-		return errors.Join(err, nodes.Close())
+	if err = a.load(&files); err == nil && waiting == nil {
+		waiting, err = a.resume(&files)
 	}
-	server := a.routes()
-	if held.Record != nil {
-		err = errors.Join(store.Remove(foundingFile(a.Dir)), a.takeOffice(secrets, held))
-	} else if pending != nil {
-		a.resumeFounding(*pending)
+	if err == nil && a.current.Load() == nil {
+		err = a.settleIdle(&files, waiting)
 	}
 	if err != nil {
 		return errors.Join(err, nodes.Close())
 	}
-	a.run(func() error { return a.serveNodes(server, nodes) })
-	hold.server = server
+	hold.server = a.routes()
+	a.run(func() error { return a.serveNodes(hold.server, nodes) })
 	if err := hold.openSocket(); err != nil {
-		return err
+		if !a.hasCluster(&files) {
+			return err
+		}
+		slog.Error("commands cannot reach this agent", "error", err)
 	}
 	a.run(hold.guard)
-	slog.Info("agent started", "name", a.Name, "address", a.Address, "node", a.identity.ID, "inCluster", held.Record != nil)
+	slog.Info("agent started", "name", a.Name, "address", a.Address, "node", a.identity.ID, "inCluster", a.current.Load() != nil)
 	return nil
 }
 

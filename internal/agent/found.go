@@ -18,6 +18,7 @@ import (
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/reach"
+	"quorate.dev/quorate/internal/runner"
 	"quorate.dev/quorate/internal/spec"
 	"quorate.dev/quorate/internal/store"
 )
@@ -38,11 +39,19 @@ type founding struct {
 
 func foundingFile(dir store.Dir) string { return dir.Path("founding.json") }
 
+var errOrphaned = errors.New("this node's etcd still runs for a cluster whose files are lost; `quorate join` returns the node to it, and `quorate reset` makes it blank")
+
 // vacant returns an error unless the node is free to enter a cluster. The caller
 // holds a.entering.
 func (a *agent) vacant() error {
 	if t := a.current.Load(); t != nil {
-		return fmt.Errorf("this node already belongs to cluster %s; `quorate status` shows it", t.replica.Get().Epoch.Cluster)
+		return fmt.Errorf("this node already belongs to cluster %s; `quorate status` shows it, `quorate remove` takes it out, and `quorate reset` makes it blank", t.replica.Get().Epoch.Cluster)
+	}
+	if err := a.mayEnter(); err != nil {
+		return err
+	}
+	if runner.Orphaned(a.Dir) {
+		return errOrphaned
 	}
 	return keeper.PortsFree(a.Address)
 }
@@ -54,8 +63,11 @@ func (a *agent) init(ctx context.Context, req agentapi.InitRequest) (plan.Receip
 	if err != nil {
 		return plan.Receipt{}, err
 	}
-	if err := store.Save(foundingFile(a.Dir), f); err != nil {
+	if err := a.makeWay(f.Secrets, cluster.Epoch{}); err != nil {
 		return plan.Receipt{}, err
+	}
+	if err := store.Save(foundingFile(a.Dir), f); err != nil {
+		return plan.Receipt{}, fmt.Errorf("nothing was founded: %w", err)
 	}
 	rec, err := a.found(f)
 	if err != nil {
@@ -80,7 +92,7 @@ func (a *agent) planFounding(ctx context.Context, req agentapi.InitRequest) (fou
 	dataDir := a.site.Load().dataDir
 	held, err := datadir.HasData(dataDir)
 	if held {
-		err = fmt.Errorf("%s already holds etcd data; take a running cluster over with `quorate adopt`, or move the data away", dataDir)
+		err = fmt.Errorf("%s already holds etcd data; take a running cluster over with `quorate adopt`, or archive the data with `quorate reset`", dataDir)
 	}
 	return f, err
 }
@@ -112,29 +124,36 @@ func (a *agent) planCluster(ctx context.Context, req agentapi.InitRequest) (foun
 	return f, err
 }
 
-func (a *agent) resumeFounding(f founding) {
+// resumeFounding takes up an init that a crash interrupted. The order is nil if it is damaged.
+func (a *agent) resumeFounding(f *founding) error {
+	switch {
+	case f == nil:
+		return a.abandonFounding(fmt.Errorf("%s was damaged before the cluster was founded; run `quorate init` again", foundingFile(a.Dir)))
+	case a.host.Pod != nil && a.host.Pod.Foreign() != nil:
+		return a.abandonFounding(errors.New("another tool has set up etcd on this node meanwhile"))
+	}
 	a.entering.Lock()
 	a.run(func() error {
 		defer a.entering.Unlock()
-		if _, err := a.found(f); err != nil && a.life.Err() == nil {
+		if _, err := a.found(*f); err != nil && a.life.Err() == nil {
 			slog.Error("cannot finish founding the cluster", "error", err)
 		}
 		return nil
 	})
+	return nil
 }
 
 // found carries out the order. If etcd does not serve, the node is idle again.
 func (a *agent) found(f founding) (*cluster.Record, error) {
 	status, err := a.startFounder(f)
-	if a.life.Err() != nil {
+	switch {
+	case errors.Is(context.Cause(a.life), errStartOver):
+		return nil, errors.New("the node is being reset")
+	case a.life.Err() != nil:
 		return nil, errors.New("the agent is stopping; it finishes founding the cluster when it is started again")
 	}
 	if err != nil {
-		a.note(cluster.Event{Kind: "FoundingFailed", Node: a.Name, Message: err.Error(), Warning: true})
-		if undo := a.dismantle(a.site.Load(), func(cluster.Data) bool { return true }); undo != nil {
-			return nil, errors.Join(err, undo)
-		}
-		return nil, errors.Join(err, store.Remove(foundingFile(a.Dir)))
+		return nil, errors.Join(err, a.abandonFounding(err))
 	}
 	founder := cluster.Node{ID: a.identity.ID, Name: a.Name, Address: a.Address, Member: status.Member, Since: time.Now(), Bootstrap: f.Bootstrap}
 	rec := plan.Found(f.Spec, founder, status.Cluster, f.Version, f.Trust)
@@ -142,8 +161,10 @@ func (a *agent) found(f founding) (*cluster.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := a.enter(f.Secrets, sealed); err != nil {
-		return nil, err
+	if err := a.enter(f.Secrets, sealed); a.life.Err() != nil {
+		return rec, err
+	} else if err != nil {
+		return nil, errors.Join(err, a.abandonFounding(err))
 	}
 	return rec, store.Remove(foundingFile(a.Dir))
 }

@@ -16,7 +16,6 @@ import (
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/reach"
-	"quorate.dev/quorate/internal/runner"
 )
 
 // tokenAddresses is how many nodes a token names, to keep it short.
@@ -93,10 +92,16 @@ func (a *agent) awaitDeparture(ctx context.Context) {
 }
 
 // mayJoin is vacant for a node whose old data, if it has any, would be archived.
-func (a *agent) mayJoin() error {
+func (a *agent) mayJoin(token pki.Token) error {
+	if a.mending() {
+		if c := a.standby.Load().claim; c != nil && c.Pin != token.Pin {
+			return errOtherCluster
+		}
+		return nil
+	}
 	err := a.vacant()
 	switch dataDir := a.site.Load().dataDir; {
-	case err != nil && a.current.Load() == nil && runner.Orphaned(a.Dir):
+	case errors.Is(err, errOrphaned):
 		// A keeper that has outlived its state directory holds the ports. It serves
 		// until the node is back in, and then makes way for the next keeper.
 		return nil
@@ -118,8 +123,12 @@ func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 	a.awaitDeparture(ctx)
 	a.entering.Lock()
 	defer a.entering.Unlock()
-	if err := a.mayJoin(); err != nil {
+	if err := a.mayJoin(token); err != nil {
 		return plan.Receipt{}, err
+	}
+	// A disk that takes no file must show before the cluster lists the node.
+	if err := a.saveIdentity(); err != nil {
+		return plan.Receipt{}, fmt.Errorf("this node cannot join: %w", err)
 	}
 	network := agentapi.NewNetwork(pki.PinnedTLS(token.Pin))
 	defer network.Close()

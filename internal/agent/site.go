@@ -9,7 +9,6 @@ import (
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
-	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/runner"
 	"quorate.dev/quorate/internal/store"
@@ -35,49 +34,63 @@ type site struct {
 	runner runner.Runner
 }
 
-// load reads the node's own files, and changes nothing unless all make sense.
-func (a *agent) load(inCluster, founding bool) error {
-	stored, err := store.Load[identity](a.Dir.Node())
-	if err != nil {
-		return err
-	}
-	orders, err := keeper.ReadOrders(a.Dir)
-	switch {
-	case err != nil:
-		return fmt.Errorf("%w; remove it, and the agent writes it anew", err)
-	case stored == nil && inCluster:
-		return fmt.Errorf("%s is missing; restore it, or empty %s and join again", a.Dir.Node(), a.Dir)
-	case orders != nil && !inCluster && !founding:
-		return fmt.Errorf("%s is missing; copy it from another node", a.Dir.Record())
-	case stored == nil:
-		a.identity = identity{ID: cluster.NodeID(strings.ToLower(rand.Text())), Claim: rand.Text()}
-	default:
-		a.identity = *stored
-	}
+func newIdentity() identity {
+	return identity{ID: cluster.NodeID(strings.ToLower(rand.Text())), Claim: rand.Text()}
+}
 
-	before := cmp.Or(a.identity.DataDir, a.Dir.Path("etcd"))
+func (a *agent) saveIdentity() error { return store.Save(a.Dir.Node(), a.identity) }
+
+// load works out who the node is and where its data lies. An ID that was lost is
+// a new one, until the record tells better.
+func (a *agent) load(f *stateFiles) (err error) {
+	before := a.Dir.Path("etcd")
+	switch a.identity = newIdentity(); {
+	case f.identity != nil:
+		a.identity, before = *f.identity, cmp.Or(f.identity.DataDir, before)
+	case f.orders != nil && len(f.orders.Listen.AdvertiseClient) == 0:
+		before = f.orders.DataDir
+	case a.DataDir != "":
+		before = a.DataDir
+	case f.claim != nil:
+		before = cmp.Or(f.claim.DataDir, before)
+	}
 	dataDir := cmp.Or(a.DataDir, before)
-	if inCluster && dataDir != before {
+	if exists(a.Dir.Record()) && dataDir != before {
 		if err := checkMove(before, dataDir); err != nil {
 			return err
 		}
 	}
-	process := runner.NewProcess(a.Dir)
-	if err := a.loadSite(dataDir, dataDir != before, process); err != nil {
+	if err := a.loadSite(dataDir, dataDir != before, runner.NewProcess(a.Dir)); err != nil {
 		return err
 	}
 	if a.identity.DataDir = dataDir; dataDir == a.Dir.Path("etcd") {
 		a.identity.DataDir = "" // The default moves with the state directory.
 	}
-	if stored == nil || *stored != a.identity {
-		if err := store.Save(a.Dir.Node(), a.identity); err != nil {
-			return err
-		}
-	}
 	if a.journal, err = store.OpenJournal(a.Dir); err != nil {
 		return err
 	}
-	if !inCluster && a.Kubeadm == "" {
+	if f.identity != nil && *f.identity != a.identity {
+		return a.saveIdentity()
+	}
+	return nil
+}
+
+// settleIdle readies an agent that has taken up no cluster.
+func (a *agent) settleIdle(f *stateFiles, waiting *standby) error {
+	if waiting != nil {
+		a.standBy(waiting)
+		return nil
+	}
+	if f.identity == nil {
+		if _, err := a.Dir.SetAside("damaged", a.Dir.Node()); err != nil {
+			return err
+		}
+		if err := a.saveIdentity(); err != nil {
+			return err
+		}
+	}
+	if process, ok := a.site.Load().runner.(*runner.Process); ok {
+		a.replacePins()
 		a.run(func() error {
 			if err := process.Warm(); err != nil {
 				slog.Warn("cannot pin the built-in etcd", "error", err)

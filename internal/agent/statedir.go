@@ -1,12 +1,14 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
+	"time"
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
@@ -21,6 +23,8 @@ type tenancy struct {
 	server *agentapi.Server
 	// closeSocket ends the calls on the latest socket.
 	closeSocket context.CancelFunc
+	// audited is when the files were last read, to find damage.
+	audited time.Time
 }
 
 func (h *tenancy) takeLock() error {
@@ -44,8 +48,15 @@ func (h *tenancy) release() {
 func (h *tenancy) openSocket() error {
 	l, err := agentapi.Listen(h.Dir)
 	if err != nil {
-		return fmt.Errorf("cannot open the agent's socket: %w", err)
+		// The error's path names a descriptor, which differs at every try.
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err)
+		}
+		err = fmt.Errorf("cannot open the agent's socket in %s: %w", h.Dir, err)
+		h.noSocket.Store(new(err.Error()))
+		return err
 	}
+	h.noSocket.Store(nil)
 	if h.closeSocket != nil {
 		h.closeSocket()
 	}
@@ -97,17 +108,41 @@ func (h *tenancy) check() error {
 		}
 	}
 	// The record goes last: a directory that has it must have the rest.
-	restore(h.Dir.Node(), func() error { return store.Save(h.Dir.Node(), h.identity) })
+	if h.standby.Load() == nil {
+		restore(h.Dir.Node(), h.saveIdentity)
+	}
 	if t != nil {
 		restore(h.Dir.Secrets(), t.replica.Rewrite)
 		restore(h.Dir.Record(), t.replica.Rewrite)
 	}
-	restore(h.Dir.Socket(), h.openSocket)
+	if h.noSocket.Load() == nil {
+		restore(h.Dir.Socket(), h.openSocket)
+	} else if h.openSocket() == nil {
+		h.changed.Notify()
+	}
+	if t != nil && time.Since(h.audited) > recheck {
+		h.audited = time.Now()
+		h.audit(t)
+	}
 	if restored {
 		h.note(cluster.Event{Kind: "StateRestored", Node: h.Name, Message: "put back files that had vanished from " + string(h.Dir), Warning: true})
 		h.changed.Notify()
 	}
 	return nil
+}
+
+// audit replaces files that were damaged under the agent, while it knows them.
+func (h *tenancy) audit(t *tenure) {
+	f, _ := readStateFiles(h.Dir) // Only damage is mended.
+	const how = "was written again"
+	if f.isDamaged(h.Dir.Node()) {
+		h.replace(h.Dir.Node(), how, h.saveIdentity)
+	}
+	if f.isDamaged(h.Dir.Secrets()) || f.secrets != nil && !bytes.Equal(f.secrets.Key, t.secrets.Key) {
+		h.replace(h.Dir.Secrets(), how, t.replica.Rewrite)
+	} else if f.isDamaged(h.Dir.Record()) {
+		h.replace(h.Dir.Record(), how, t.replica.Rewrite)
+	}
 }
 
 func (h *tenancy) lockLost() bool {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,8 @@ type tenure struct {
 	epochs     *epoch.Node
 	backups    *service.Service
 	handover   *adopt.Handover
+	// claims belongs to the tending loop.
+	claims *claimWatch
 	// controlPlane is nil on a plain host.
 	controlPlane *controlplane.Node
 
@@ -88,14 +91,17 @@ type local struct {
 // enter makes an idle node part of the cluster whose record is given. The
 // caller holds a.entering.
 func (a *agent) enter(secrets pki.Secrets, sealed []byte) error {
-	if err := record.Install(a.Dir, secrets, sealed); err != nil {
-		return err
-	}
-	held, _, err := record.Read(a.Dir)
+	rec, err := pki.Open(secrets, sealed)
 	if err != nil {
 		return err
 	}
-	return a.takeOffice(secrets, held)
+	if err := a.makeWay(secrets, rec.Epoch); err != nil {
+		return err
+	}
+	if err := record.Install(a.Dir, secrets, sealed); err != nil {
+		return err
+	}
+	return a.takeOffice(secrets, record.Copy{Record: rec, Sealed: sealed})
 }
 
 func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
@@ -108,7 +114,10 @@ func (a *agent) takeOffice(secrets pki.Secrets, held record.Copy) error {
 		return err
 	}
 	orders, err := keeper.ReadOrders(a.Dir)
-	if err != nil {
+	if err != nil && !store.Damaged(err) {
+		return err
+	}
+	if t.claims, err = a.watchClaim(secrets, held.Record); err != nil {
 		return err
 	}
 	if a.Kubeadm != "" {
@@ -198,7 +207,7 @@ func (t *tenure) checkClone(rec *cluster.Record) error {
 	defer cancel()
 	for _, twin := range t.agents.Reports(ctx, []cluster.Address{n.Address}) {
 		if twin.Node == n.ID && twin.Address != t.Address {
-			return fmt.Errorf("%s is a clone of the node %s, which runs at %s; to add this machine, give it an empty state directory and join", t.Dir, n.Name, n.Address)
+			return fmt.Errorf("%s is a clone of the node %s, which runs at %s; to add this machine, run `quorate reset` here, start the agent, and join", t.Dir, n.Name, n.Address)
 		}
 	}
 	return nil
@@ -281,7 +290,11 @@ func (t *tenure) update(change func(*local)) {
 // introduce returns the part of a report that needs no cluster.
 func (a *agent) introduce() cluster.Report {
 	free, _ := store.FreeBytes(a.site.Load().dataDir) // No room is the safe answer.
-	return cluster.Report{Node: a.identity.ID, Name: a.Name, Address: a.Address, Version: version.String(), Level: cluster.CurrentLevel, Time: time.Now().Round(0), FreeDisk: free}
+	r := cluster.Report{Node: a.identity.ID, Name: a.Name, Address: a.Address, Version: version.String(), Level: cluster.CurrentLevel, Time: time.Now().Round(0), FreeDisk: free}
+	if s := a.standby.Load(); s != nil {
+		r.Standby = s.why
+	}
+	return r
 }
 
 func (t *tenure) report() cluster.Report {
@@ -295,6 +308,9 @@ func (t *tenure) report() cluster.Report {
 	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
 	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
 	r.CannotStore, r.ChangeReport = t.replica.CannotStore(), l.change
+	if why := t.noSocket.Load(); why != nil {
+		r.Trouble = cmp.Or(r.Trouble, *why)
+	}
 	r.Running = t.latest != nil && plan.Running(rec.Record, t.latest)
 	if fence := t.epochs.Fence(rec.Record); fence != nil {
 		r.Fence = fence.String()

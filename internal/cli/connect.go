@@ -98,6 +98,9 @@ func (a *app) agentWithin(ctx context.Context, grace time.Duration) (*node, erro
 // member is agent for a command that needs a cluster.
 func (a *app) member(ctx context.Context) (*node, error) {
 	n, err := a.agent(ctx)
+	if err == nil && n.Report.Standby != "" {
+		return nil, errors.New(n.Report.Standby)
+	}
 	if err == nil && n.Record == nil {
 		return nil, noCluster(n.dir)
 	}
@@ -124,10 +127,12 @@ func noCluster(dir store.Dir) error {
 }
 
 // person says who runs this command, for the events.
-func (n *node) person() string {
+func (n *node) person() string { return person() + " on " + n.Report.Name }
+
+func person() string {
 	name := os.Getenv("SUDO_USER")
 	if u, err := user.Current(); name == "" && err == nil {
 		name = u.Username
 	}
-	return fmt.Sprintf("%.32s on %s", cmp.Or(clean(name), "a person"), n.Report.Name)
+	return fmt.Sprintf("%.32s", cmp.Or(clean(name), "a person"))
 }

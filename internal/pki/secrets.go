@@ -28,6 +28,9 @@ type Secrets struct {
 // NewSecrets returns the secrets of a new cluster.
 func NewSecrets() Secrets { return Secrets{Key: random(secretSize)} }
 
+// Whole reports whether the secret has its full length.
+func (s Secrets) Whole() bool { return len(s.Key) == secretSize }
+
 // Format keeps the secrets out of whatever fmt prints.
 func (Secrets) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
 
@@ -36,7 +39,7 @@ func (Secrets) LogValue() slog.Value { return slog.StringValue(redacted) }
 
 // derive returns a key that serves one purpose, and says nothing of the others.
 func (s Secrets) derive(purpose string, salt []byte) ([]byte, error) {
-	if len(s.Key) != secretSize {
+	if !s.Whole() {
 		return nil, errors.New("the cluster's secret is missing or damaged")
 	}
 	return hkdf.Key(sha256.New, s.Key, salt, "quorate "+purpose, secretSize)

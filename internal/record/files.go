@@ -12,6 +12,9 @@ import (
 
 func promiseFile(dir store.Dir) string { return dir.Path("promise.json") }
 
+// PromiseFile is the file of the latest promise.
+func PromiseFile(dir store.Dir) string { return promiseFile(dir) }
+
 // Read returns the record and the secrets in a state directory. The copy is
 // empty if the node belongs to no cluster.
 func Read(dir store.Dir) (Copy, pki.Secrets, error) {
@@ -25,11 +28,11 @@ func Read(dir store.Dir) (Copy, pki.Secrets, error) {
 	if err != nil {
 		return Copy{}, pki.Secrets{}, err
 	} else if secrets == nil {
-		return Copy{}, pki.Secrets{}, fmt.Errorf("%s is missing; copy it from another node", dir.Secrets())
+		return Copy{}, pki.Secrets{}, fmt.Errorf("%s is missing", dir.Secrets())
 	}
 	rec, err := pki.Open(*secrets, sealed)
 	if err != nil {
-		return Copy{}, pki.Secrets{}, fmt.Errorf("cannot read %s: %w; copy it from another node", dir.Record(), err)
+		return Copy{}, pki.Secrets{}, fmt.Errorf("cannot read %s: %w", dir.Record(), err)
 	}
 	return Copy{rec, sealed}, *secrets, nil
 }

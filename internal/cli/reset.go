@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/agent"
+	"quorate.dev/quorate/internal/agentapi"
+	"quorate.dev/quorate/internal/pace"
+	"quorate.dev/quorate/internal/plan"
+	"quorate.dev/quorate/internal/store"
+)
+
+func (a *app) resetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Make this node blank",
+		Long: `Stop this node's etcd, archive its data and erase its secrets, so that it can join
+or found a cluster anew. The other nodes are not told: to take a node out of a
+live cluster, use remove.
+
+It works whether or not the agent runs, and with damaged files. It leaves what
+belongs to another cluster alone, and is safe to interrupt and to repeat.`,
+		Example: `  quorate reset --dry-run
+  quorate reset --yes`,
+		Args:       needs(),
+		SuggestFor: []string{"wipe", "clean", "purge"},
+	}
+	c, p := consentFlags(cmd), timeoutFlag(cmd)
+	var req agentapi.ResetRequest
+	cmd.Flags().StringVar(&req.DataDir, "data-dir", "", "etcd's data `directory`, if the node's files have lost it")
+	cmd.Flags().BoolVar(&req.Foreign, "foreign", false, "also archive data that is not known to be this cluster's, unless it is in use")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dirs := a.dirs()
+		if len(dirs) > 1 {
+			return misusef("there are %d nodes here; name the one to reset, as in --dir %s", len(dirs), dirs[0])
+		}
+		req.By, req.DataDir, req.DryRun = person(), absolute(req.DataDir), true
+		preview, err := reset(cmd.Context(), dirs[0], p, req)
+		if err != nil {
+			return err
+		}
+		if agreed, err := a.confirm(cmd.Context(), c, forecast(preview), "Reset this node?"); !agreed {
+			return err
+		}
+		req.ID, req.DryRun = rand.Text(), false
+		receipt, err := reset(cmd.Context(), dirs[0], p, req)
+		if err == nil {
+			a.out.sayf("%s", receipt.Summary)
+		}
+		return err
+	}
+	return cmd
+}
+
+// reset hands the request to the agent, or carries it out if none runs.
+func reset(ctx context.Context, dir store.Dir, p *patience, req agentapi.ResetRequest) (plan.Receipt, error) {
+	ctx, cancel := p.boundCall(ctx)
+	defer cancel()
+	for client := agentapi.Dial(dir); ; {
+		var receipt plan.Receipt
+		var err error
+		if !store.Locked(dir.AgentLock()) {
+			if receipt, err = agent.Reset(ctx, dir, req); !errors.Is(err, store.ErrLocked) {
+				return receipt, err
+			}
+		} else if receipt, err = askToReset(ctx, client, dir, req); !agentapi.Unavailable(err) {
+			return receipt, err
+		}
+		if !pace.Sleep(ctx, retryPause) {
+			return receipt, fmt.Errorf("%w; a reset that has begun goes on, and `quorate reset` is safe to repeat", stopped(ctx, ""))
+		}
+	}
+}
+
+func askToReset(ctx context.Context, client *agentapi.Client, dir store.Dir, req agentapi.ResetRequest) (plan.Receipt, error) {
+	// An agent that is frozen, or has no socket, would be waited for in vain.
+	if req.DryRun {
+		if _, err := dial(ctx, dir); err != nil && store.Locked(dir.AgentLock()) {
+			return plan.Receipt{}, errors.New(err.Error() + "; stop the agent, and run `quorate reset` again")
+		}
+	}
+	receipt, err := agentapi.Reset.Do(ctx, client, req)
+	if errors.Is(err, agentapi.ErrTooOld) {
+		err = fmt.Errorf("%w, or stop that agent and run `quorate reset` again", err)
+	}
+	return receipt, err
+}
