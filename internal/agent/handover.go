@@ -23,6 +23,9 @@ func (t *tender) handOver(rec *cluster.Record, n *cluster.Node, orders cluster.O
 	t.mu.Lock()
 	step, latest := t.local.release, t.latest
 	t.mu.Unlock()
+	if step == 0 && rec.Releasing != "" && latest != nil && latest.List != nil && t.handover.LostRelease(t.ctx, n) {
+		step = rec.Steps
+	}
 	if step > t.handover.Attempt().Step { // The record may be newer than the certificates.
 		err = t.certify(rec)
 	}
@@ -95,6 +98,7 @@ func (t *tenure) learnOfRelease(rec *cluster.Record) {
 // keeperStatus returns what the keeper says, as its runner judges it.
 func (a *agent) keeperStatus() (*cluster.KeeperStatus, error) {
 	status, err := keeper.ReadStatus(a.Dir)
+	a.doubtLoss(status)
 	if status == nil || a.host.Pod == nil {
 		return status, err
 	}

@@ -34,15 +34,16 @@ import (
 // tenure is the agent for as long as its node belongs to a cluster.
 type tenure struct {
 	*agent
-	secrets    pki.Secrets
-	credential *pki.NodeCredential
-	agents     *agentapi.Network
-	members    *etcd.Pool
-	replica    *record.Replica
-	observer   *observe.Observer
-	epochs     *epoch.Node
-	backups    *service.Service
-	handover   *adopt.Handover
+	secrets     pki.Secrets
+	credential  *pki.NodeCredential
+	agents      *agentapi.Network
+	members     *etcd.Pool
+	replica     *record.Replica
+	observer    *observe.Observer
+	epochs      *epoch.Node
+	backups     *service.Service
+	handover    *adopt.Handover
+	keeperWatch keeperWatch
 	// claims belongs to the tending loop.
 	claims *claimWatch
 	// controlPlane is nil on a plain host.
@@ -174,7 +175,7 @@ func (t *tenure) serve() error {
 
 // background lists the loops that run beside the steering loop.
 func (t *tenure) background() []func() {
-	return []func(){t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.metricsLoop, t.standInLoop, t.podLoop, t.controlPlaneLoop}
+	return []func(){func() { t.keeperWatch.run(t) }, t.tendLoop, t.watchKeeper, t.heraldLoop, t.journalLoop, t.hashLoop, t.metricsLoop, t.standInLoop, t.podLoop, t.controlPlaneLoop}
 }
 
 // consult asks the other nodes what has happened before anything is started
@@ -318,7 +319,7 @@ func (t *tenure) report() cluster.Report {
 	if t.controlPlane != nil {
 		r.APIServer = t.controlPlane.Report()
 	}
-	r.Handover = l.handoverReport()
+	r.Handover, r.DiskReport = l.handoverReport(), t.keeperWatch.report(&l)
 	t.forgetOverruled(rec.Record)
 	r.Prepared, r.Unprepared = slices.Sorted(maps.Keys(t.programs)), t.failures[rec.Target]
 	return r
