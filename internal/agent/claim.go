@@ -210,7 +210,8 @@ func (w *claimWatch) foreignData(rec *cluster.Record, dataDir string, manifest m
 	}
 	data := w.inspect(dataDir)
 	if w.claim.disowns(data) {
-		return true
+		// What lies under an empty mount point is for the keeper to explain.
+		return datadir.InUse(dataDir) || keeper.MissingVolume(w.Dir, dataDir).Fault == ""
 	}
 	ours := data == own || data == dataOwner{} || rec.Epoch.Succeeds(data.Cluster) ||
 		data.Cluster == own.Cluster && (w.claim.Marked == dataOwner{} || slices.Contains(rec.Removed, data.Member))

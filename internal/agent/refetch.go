@@ -55,7 +55,7 @@ func (s recordSearch) open(sealed []byte) (c record.Copy, ok bool) {
 
 // onDisk returns the record in the database of a member that does not run.
 func (s recordSearch) onDisk() []byte {
-	sealed, _ := datadir.LastValue(s.site.Load().dataDir, record.Key, func(value []byte) bool { // Others may have it.
+	sealed, _ := recordInDatabase(s.site.Load().dataDir, func(value []byte) bool { // Others may have it.
 		_, ok := s.open(value)
 		return ok
 	})

@@ -18,7 +18,6 @@ import (
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/plan"
-	"quorate.dev/quorate/internal/record"
 	"quorate.dev/quorate/internal/runner"
 	"quorate.dev/quorate/internal/runner/staticpod"
 	"quorate.dev/quorate/internal/store"
@@ -64,6 +63,9 @@ func planReset(ctx context.Context, config Config, req agentapi.ResetRequest) (r
 		preview.Warnings = append(preview.Warnings, fmt.Sprintf("the data in %s stays as it is: %s", o.DataDir, spared))
 	} else if data.Kind != cluster.NoData {
 		preview.Steps = append(preview.Steps, "move its data to "+filepath.Join(o.DataDir, "archive"))
+	}
+	if wait := keeper.MissingVolume(p.dir, o.DataDir); wait.Fault != "" {
+		preview.Warnings = append(preview.Warnings, "the data on its volume is not archived: "+wait.Message)
 	}
 	if len(o.Claim.CAs) > 0 && pki.OwnLayout(p.dir).Owner(o.Claim.CAs) == pki.Another {
 		if o.AsideCA, o.Claim.ForeignCA = req.Foreign, !req.Foreign; req.Foreign {
@@ -169,7 +171,7 @@ func (p *resetPlanner) doubt(data cluster.Data) string {
 		}
 	default:
 		// The node has lost all of its files, but the data shows that quorate ran it.
-		sealed, _ := datadir.LastValue(o.DataDir, record.Key, func(value []byte) bool { return len(value) > 0 })
+		sealed, _ := recordInDatabase(o.DataDir, func(value []byte) bool { return len(value) > 0 })
 		if sealed != nil || exists(markFile(o.DataDir)) {
 			return ""
 		}

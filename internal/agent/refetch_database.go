@@ -1,4 +1,4 @@
-package datadir
+package agent
 
 import (
 	"bytes"
@@ -9,12 +9,15 @@ import (
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
+
+	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/record"
 )
 
-// LastValue returns the newest value of a key that the database still holds and
+// recordInDatabase returns the newest record that the database still holds and
 // that accept takes, or nil. The database may trail the log by a moment. It
 // fails while an etcd uses the directory.
-func LastValue(path, key string, accept func(value []byte) bool) (value []byte, err error) {
+func recordInDatabase(dataDir string, accept func(value []byte) bool) (value []byte, err error) {
 	// bbolt panics on damaged files, and faults on short ones.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -22,7 +25,7 @@ func LastValue(path, key string, accept func(value []byte) bool) (value []byte, 
 			err = fmt.Errorf("the database is damaged: %v", p)
 		}
 	}()
-	db, err := bbolt.Open(Database(path), 0, &bbolt.Options{ReadOnly: true, Timeout: time.Millisecond})
+	db, err := bbolt.Open(datadir.Database(dataDir), 0, &bbolt.Options{ReadOnly: true, Timeout: time.Millisecond})
 	if err != nil {
 		return nil, err
 	}
@@ -35,10 +38,10 @@ func LastValue(path, key string, accept func(value []byte) bool) (value []byte, 
 		cursor := keys.Cursor()
 		for revision, stored := cursor.Last(); revision != nil && value == nil; revision, stored = cursor.Prev() {
 			// The key comes first, after a tag and a length, so most values are never read.
-			if !bytes.Contains(stored[:min(len(stored), len(key)+8)], []byte(key)) {
+			if !bytes.Contains(stored[:min(len(stored), len(record.Key)+8)], []byte(record.Key)) {
 				continue
 			}
-			if kv := new(mvccpb.KeyValue); proto.Unmarshal(stored, kv) == nil && string(kv.GetKey()) == key && accept(kv.GetValue()) {
+			if kv := new(mvccpb.KeyValue); proto.Unmarshal(stored, kv) == nil && string(kv.GetKey()) == record.Key && accept(kv.GetValue()) {
 				value = kv.GetValue()
 			}
 		}
