@@ -25,7 +25,7 @@ func (v *view) noQuorum() *Decision {
 	if v.quorum() && v.leader != nil {
 		return nil
 	}
-	if d := first(v, (*view).relaunch, (*view).allMoved); d != nil {
+	if d := first(v, (*view).relaunch, (*view).allMoved, (*view).crashedOut); d != nil {
 		return d
 	}
 	down := filter(v.voters(), func(n *cluster.Node) bool { return v.etcd(n) == nil })
