@@ -170,6 +170,9 @@ func (a *agent) progress(goal plan.Goal, look func(*tenure) *round) plan.Progres
 	case t == nil && goal.Kind == plan.Released:
 		return a.released()
 	case t == nil && goal.Kind == plan.Settled:
+		if s := a.standby.Load(); s != nil {
+			return plan.Progress{Message: s.why}
+		}
 		return plan.Progress{Message: "this node belongs to no cluster"}
 	case t == nil:
 		return plan.Progress{Failed: true, Message: "this node has left the cluster; ask another"}
@@ -181,6 +184,9 @@ func (a *agent) progress(goal plan.Goal, look func(*tenure) *round) plan.Progres
 }
 
 func (a *agent) idleStatus() v1alpha1.Status {
+	if s := a.standby.Load(); s != nil {
+		return s.status()
+	}
 	obs := &cluster.Observation{At: time.Now()}
 	if !a.entering.TryLock() {
 		return plan.Unplaced(obs, "Entering", fmt.Sprintf("%s is founding or joining a cluster", a.Name))

@@ -145,6 +145,8 @@ func backupNotes(s *v1alpha1.BackupStatus) (notes [][2]string) {
 	}
 	if s.Error != "" {
 		text += "; failing: " + s.Error
+	} else if s.DestinationError != "" {
+		text += "; " + s.DestinationError
 	} else if s.Next != nil {
 		text += "; the next is due at " + utc(s.Next.Time)
 	}

@@ -201,7 +201,11 @@ func (v *view) quotaNearlyFull() *problem {
 
 func (v *view) failingBackups() *problem {
 	const advice = "mend the backups; `quorate backup create` tries one now, and `quorate backup verify` checks the newest"
-	if reason, message := v.backupProblem(); reason != "" {
+	switch reason, message := v.backupProblem(); reason {
+	case "":
+	case "BadBackupDestination":
+		return &problem{reason: reason, message: message, advice: "mount the same storage at the backups' destination on every node, or use S3"}
+	default:
 		return &problem{reason: reason, message: message, advice: advice}
 	}
 	s, now := v.backups()

@@ -236,6 +236,7 @@ func onCluster() []Kind {
 		}},
 		{Name: "a backup fails", Weight: Serious, fits: firstOnly, happen: func(p *place) { p.backups().Error = "access denied" }},
 		{Name: "a backup is late", Weight: Serious, fits: firstOnly, happen: func(p *place) { p.backups().Next = new(metav1.NewTime(p.ago(long))) }},
+		{Name: "the destination differs", Weight: Serious, fits: firstOnly, happen: func(p *place) { p.backups().DestinationError = "n2 has another" }},
 		{Name: "a drill fails", Weight: Serious, fits: firstOnly, happen: func(p *place) { p.backups().DrillError = "bad checksum" }},
 		{Name: "continuous backup hangs", Weight: Serious, fits: firstOnly, happen: func(p *place) {
 			p.backups().Continuous = &v1alpha1.ContinuousStatus{Revision: 7, Time: metav1.NewTime(p.ago(long))}
