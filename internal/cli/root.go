@@ -52,6 +52,7 @@ func (a *app) verbs() []section {
 			a.rollbackCommand(),
 			a.restartCommand(),
 			a.removeCommand(),
+			a.resetCommand(),
 			a.acceptDiskCommand(),
 			a.maintenanceCommand(),
 			a.defragCommand(),
