@@ -68,6 +68,9 @@ func (t *tender) tend() error {
 	if n == nil {
 		return nil
 	}
+	if err := t.checkClaim(rec); err != nil {
+		return err
+	}
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cmp.Or(rec.Spec.LogLevel, "info"))) // The spec has been validated.
 	t.level.Set(level)

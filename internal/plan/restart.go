@@ -130,6 +130,8 @@ func (v *view) cannotRestart(n *cluster.Node) string {
 		return fmt.Sprintf("its agent does not answer; start it, or run `quorate remove %s`", n.Name)
 	case v.lost(n):
 		return "it must be rebuilt first"
+	case v.diskWait(n).Fault != "" && v.following(n):
+		return "it would not start again: " + v.diskWait(n).Message
 	case !slices.Contains(a.Prepared, v.rec.Target) && a.Unprepared != "":
 		return a.Unprepared
 	case !slices.Contains(a.Prepared, v.rec.Target) || a.Trust != v.rec.Trust.Generation:

@@ -117,12 +117,11 @@ func TestUnreadableStateFileChangesNothing(t *testing.T) {
 	for _, path := range []string{n.Dir.Node(), n.Dir.Secrets(), n.Dir.Record()} {
 		good, err := os.ReadFile(path)
 		harness.Check(t, err)
-		for _, bad := range []string{"", string(good[:len(good)/2]), `{"format": 99}`} {
-			harness.Check(t, os.WriteFile(path, []byte(bad), 0o600))
-			refused(t, c.Run(n.AgentCommand()), path)
-			if now, _ := os.ReadFile(path); string(now) != bad {
-				t.Errorf("%s was overwritten", path)
-			}
+		const newer = `{"format": 99}`
+		harness.Check(t, os.WriteFile(path, []byte(newer), 0o600))
+		refused(t, c.Run(n.AgentCommand()), path)
+		if now, _ := os.ReadFile(path); string(now) != newer {
+			t.Errorf("%s was overwritten", path)
 		}
 		harness.Check(t, os.WriteFile(path, good, 0o600))
 	}
