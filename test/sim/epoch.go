@@ -15,6 +15,7 @@ type succession struct {
 	fence   *cluster.Fence
 	outlook plan.Outlook
 	base    *sealed
+	amended *cluster.Record
 	readyAt time.Duration
 }
 
@@ -50,7 +51,7 @@ func (w *World) succeed(on *node, remedy cluster.Remedy) {
 		n := w.byID(id)
 		n.fence, n.agent.tended = fence, nil
 	}
-	w.succession = &succession{fence, outlook, r.rec, w.now + rebuildTime}
+	w.succession = &succession{fence, outlook, r.rec, outlook.Amend(r.rec.Record, r.obs), w.now + rebuildTime}
 }
 
 // stepSuccession switches the founder to its new data. If a fault has come in
@@ -74,7 +75,7 @@ func (w *World) stepSuccession() {
 	old := w.raftOf(s.base.Epoch.Cluster)
 	r := w.newRaft(s.outlook.Revision.Version.Minor, 1)
 	r.revision, r.record, r.modRevision = old.revision+1000, old.record, 1
-	w.settled = &sealed{parent: s.base, Record: plan.NextEpoch(s.base.Record, s.outlook, plan.Beginning{
+	w.settled = &sealed{parent: s.base, Record: plan.NextEpoch(s.amended, s.outlook, plan.Beginning{
 		Remedy: s.fence.Remedy, By: "a person", From: "its data", At: w.clock(founder), Cluster: r.id, Member: w.seat(r, founder), Addresses: addresses,
 	})}
 	w.acted = nil
