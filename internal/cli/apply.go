@@ -36,8 +36,8 @@ A change under spec.etcd makes a new revision, which is checked on every node an
 then rolled out one member at a time. If a member fails on it, the cluster goes
 back by itself, and apply exits 1 with etcd's reason.
 
-At a terminal, apply asks before another version of etcd, a smaller quota, or
-fewer backups. Without one it warns, and goes on.`,
+At a terminal, apply asks before another version of etcd, and before it takes
+something away, such as quota or backups. Without one it warns, and goes on.`,
 		Example: `  echo 'spec: {etcd: {quota: 8Gi}}' | quorate apply --merge -f -
   quorate spec > etcd.yaml
   quorate apply -f etcd.yaml --dry-run
@@ -98,6 +98,9 @@ func (a *application) review(ctx context.Context, n *node, wanted v1alpha1.Spec,
 	if len(losses) > 0 && !a.merge {
 		losses[len(losses)-1] += " (with --merge, a field that the file leaves out stays as it is)"
 	}
+	if loss := lostVoters(n.Record, wanted); loss != "" {
+		losses = append([]string{loss}, losses...)
+	}
 	if findsEtcd {
 		was := n.Record.Revision(n.Record.Target).Version
 		is, err := a.etcdOf(ctx, n, wanted.Etcd)
@@ -116,6 +119,20 @@ func (a *application) review(ctx context.Context, n *node, wanted v1alpha1.Spec,
 	}
 	_, err := a.confirm(ctx, a.consent, nil, "Apply it?")
 	return err
+}
+
+// lostVoters says that a spec would leave the cluster no voter to spare, or returns nothing.
+func lostVoters(rec *cluster.Record, wanted v1alpha1.Spec) string {
+	voters := 0
+	for _, n := range rec.Nodes {
+		if n.Votes() {
+			voters++
+		}
+	}
+	if wanted.Voters == nil || int(*wanted.Voters) >= min(voters, 3) {
+		return ""
+	}
+	return fmt.Sprintf("the voters go from %d to %d, and the loss of any one then stops etcd", voters, *wanted.Voters)
 }
 
 // etcdOf returns the version that settings would run, as this node finds it.

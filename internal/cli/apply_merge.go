@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/pace"
@@ -52,6 +53,8 @@ func (a *application) mergeOver(ctx context.Context, n *node, base plan.Base) er
 	req.By = n.person()
 	reply, err := agentapi.Merge.Do(ctx, n.Client, agentapi.MergeRequest{Request: req, Base: base})
 	switch {
+	case err != nil && ctx.Err() != nil && !req.DryRun:
+		return fmt.Errorf("%w; the change may have been recorded, and merging it again does no harm", stopped(ctx, ""))
 	case err != nil:
 		return err
 	case reply.Stale:

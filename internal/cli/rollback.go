@@ -65,6 +65,8 @@ func (a *app) rollBack(ctx context.Context, n *node, p *patience, req agentapi.R
 	switch {
 	case errors.Is(err, agentapi.ErrTooOld), err == nil && begun == nil:
 		return a.change(ctx, n, p, plan.Request{DryRun: req.DryRun, Rollback: &plan.Rollback{To: req.To}})
+	case err != nil && ctx.Err() != nil && !req.DryRun:
+		return fmt.Errorf("%w; `quorate status` shows whether the rollback has begun", stopped(ctx, ""))
 	case err != nil:
 		return err
 	case req.DryRun:

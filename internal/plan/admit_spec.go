@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -27,6 +28,9 @@ func (a *admission) apply(req Apply) error {
 	if sameEtcd && equality.Semantic.DeepEqual(a.Spec, req.Spec) {
 		return a.already("the spec is unchanged")
 	}
+	if err := a.v.checkLifetime(req.Spec.Certificates.LifetimeOrDefault()); err != nil {
+		return err
+	}
 	a.Spec = req.Spec
 	a.note("SpecApplied", nil, "%s applied a new spec", a.by)
 	if sameEtcd {
@@ -41,9 +45,10 @@ func (a *admission) apply(req Apply) error {
 		}
 		break
 	}
-	if err := a.v.checkQuota(config); err != nil {
+	if err := cmp.Or(a.v.checkQuota(config), a.v.checkFileSize(config), a.v.checkTLS(config)); err != nil {
 		return err
 	}
+	a.warnOfDisks(config)
 	return a.revise(config, req.Version, a.by+" applied it")
 }
 
@@ -67,16 +72,6 @@ func (a *admission) rollback(to int64) error {
 		a.condemn(*failed)
 	}
 	return a.revise(r.Config, r.Version, reason)
-}
-
-// checkQuota returns an error if settings would leave a member's data no room.
-func (v *view) checkQuota(config v1alpha1.EtcdConfig) error {
-	for _, n := range v.members() {
-		if s := v.etcd(n); s != nil && s.DBSizeInUse > config.QuotaBytes() && config.QuotaBytes() < v.quota(n) {
-			return fmt.Errorf("a quota of %s is less than the %s of data on %s, and would stop all writes", size(config.QuotaBytes()), size(s.DBSizeInUse), n.Name)
-		}
-	}
-	return nil
 }
 
 func (a *admission) revise(config v1alpha1.EtcdConfig, version cluster.Version, reason string) error {

@@ -141,7 +141,7 @@ func (v *view) judgeComplete() *Decision {
 	if 2*len(exiting) <= len(v.tended()) || !v.onProbation() || v.rec.Spec.Paused {
 		return nil
 	}
-	if back := v.goodBefore(v.target()); back.Version.Series() != v.target().Version.Series() || v.checkQuota(back.Config) != nil {
+	if back := v.goodBefore(v.target()); back.Version.Series() != v.target().Version.Series() || v.checkFileSize(back.Config) != nil {
 		return nil
 	}
 	return v.fail(v.edit(), exiting[0], v.describeStreak(exiting[0])).write()

@@ -2,6 +2,8 @@ package spec
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -16,7 +18,22 @@ func Losses(before, after v1alpha1.Spec) []string {
 		losses = append(losses, fmt.Sprintf("the quota shrinks from %s to %s",
 			resource.NewQuantity(was, resource.BinarySI), resource.NewQuantity(is, resource.BinarySI)))
 	}
+	if compacts(before.Etcd) && !compacts(after.Etcd) {
+		losses = append(losses, "automatic compaction ends, so the history grows until the quota is full")
+	}
+	if syncs(before.Etcd) && !syncs(after.Etcd) {
+		losses = append(losses, "with unsafe-no-fsync, a power cut loses acknowledged writes")
+	}
 	return append(losses, backupLosses(before.Backup, after.Backup)...)
+}
+
+func compacts(c v1alpha1.EtcdConfig) bool {
+	return strings.ContainsAny(c.ExtraArgs["auto-compaction-retention"], "123456789")
+}
+
+func syncs(c v1alpha1.EtcdConfig) bool {
+	unsafe, _ := strconv.ParseBool(c.ExtraArgs["unsafe-no-fsync"]) // etcd refuses what does not parse.
+	return !unsafe
 }
 
 func backupLosses(was, is v1alpha1.Backup) []string {

@@ -11,7 +11,7 @@ import (
 
 const inForce = `spec:
   voters: 3
-  etcd: {binary: /opt/etcd, quota: 8Gi, extraArgs: {max-wals: 9, snapshot-count: 10}}
+  etcd: {binary: /opt/etcd, quota: 8Gi, extraArgs: {max-wals: 9, auto-compaction-retention: 1h}}
   backup: {destination: /backups, schedule: "@every 1h", continuous: true, keep: 100, include: [/a, /b], recipients: [RECIPIENT]}
 `
 
@@ -69,14 +69,16 @@ func TestMergeRefuses(t *testing.T) {
 
 func TestLosses(t *testing.T) {
 	for file, want := range map[string]string{
-		"spec: {etcd: {quota: 9Gi}, backup: {keep: 101}}":     "",
-		"spec: {backup: {destination: /elsewhere, keep: 1}}":  "",
-		"spec: {etcd: {quota: null}}":                         "the quota shrinks from 8Gi to 2Gi",
-		"spec: {backup: null}":                                "backups to /backups end",
-		"spec: {backup: {schedule: null, continuous: false}}": "scheduled backups end; continuous backup ends",
-		"spec: {backup: {recipients: [], include: []}}":       "backups are stored unencrypted",
-		"spec: {backup: {keep: null}}":                        "backups beyond the newest 24 are deleted, where 100 were kept",
-		"spec: {backup: {maxAge: 1h}}":                        "backups older than 1h0m0s are deleted",
+		"spec: {etcd: {quota: 9Gi}, backup: {keep: 101}}":           "",
+		"spec: {backup: {destination: /elsewhere, keep: 1}}":        "",
+		"spec: {etcd: {quota: null}}":                               "the quota shrinks from 8Gi to 2Gi",
+		"spec: {etcd: {extraArgs: {auto-compaction-retention: 0}}}": "automatic compaction ends, so the history grows until the quota is full",
+		"spec: {etcd: {extraArgs: {unsafe-no-fsync: true}}}":        "with unsafe-no-fsync, a power cut loses acknowledged writes",
+		"spec: {backup: null}":                                      "backups to /backups end",
+		"spec: {backup: {schedule: null, continuous: false}}":       "scheduled backups end; continuous backup ends",
+		"spec: {backup: {recipients: [], include: []}}":             "backups are stored unencrypted",
+		"spec: {backup: {keep: null}}":                              "backups beyond the newest 24 are deleted, where 100 were kept",
+		"spec: {backup: {maxAge: 1h}}":                              "backups older than 1h0m0s are deleted",
 	} {
 		before, after, err := merged(t, file)
 		if got := strings.Join(Losses(before, after), "; "); err != nil || got != want {
