@@ -41,7 +41,7 @@ func Judge(findings []Finding, wanted v1alpha1.Spec) (v1alpha1.Spec, error) {
 		for _, g := range findings[:i] {
 			switch {
 			case g.Node == f.Node:
-				return wanted, fmt.Errorf("the agents at %s and %s have one node ID, so one state directory is a copy of the other: empty it", g.Address, f.Address)
+				return wanted, fmt.Errorf("the agents at %s and %s have one node ID, so one state directory is a copy of the other: run `quorate reset` on one", g.Address, f.Address)
 			case g.Name == f.Name:
 				return wanted, fmt.Errorf("the agents at %s and %s are both named %s: give each its own --name", g.Address, f.Address, f.Name)
 			}
