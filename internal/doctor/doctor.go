@@ -132,7 +132,7 @@ func (n Node) agent() []Finding {
 	const c, whole check = "agent", "cluster"
 	switch {
 	case n.Unreadable != nil:
-		return c.failf("run doctor as the agent's user; if a file is damaged, move the state directory aside and join the node again", "%v", n.Unreadable)
+		return c.failf("run doctor as the agent's user; if a file is damaged, start the agent, which mends it or has `quorate status` say what to run", "%v", n.Unreadable)
 	case n.Status == nil && store.Locked(n.Dir.AgentLock()):
 		return c.failf("restart the agent; that does not restart etcd", "%v", n.Silence)
 	case n.Status == nil && n.Record != nil:

@@ -65,7 +65,8 @@ func (n Node) data() []Finding {
 	case d.Kind == cluster.UnreadableData:
 		return c.failf(rebuilt, "the data in %s is damaged: %s", n.DataDir, d.Problem)
 	case d.Kind == cluster.NoData && member != 0 && n.Record.Node(n.ID).Votes():
-		return c.failf("check that its disk is mounted; otherwise, "+strings.Replace(rebuilt, "archives it and ", "", 1), "%s is empty, but this node is the voter %s", n.DataDir, member)
+		return c.failf("check that its disk is mounted; if the disk is new, run `quorate accept-disk`, or without a quorum see `quorate recover`",
+			"%s is empty, but this node is the voter %s", n.DataDir, member)
 	case d.Kind == cluster.NoData:
 		return c.okf("%s holds no data yet", n.DataDir)
 	case n.Record == nil && n.Foreign == nil:
