@@ -310,6 +310,11 @@ spec:
                         format: date-time
                         type: string
                     type: object
+                  destinationError:
+                    description: |-
+                      DestinationError says on which node a directory is missing, or is not the
+                      same as on the others.
+                    type: string
                   drillError:
                     description: DrillError says why the latest drill failed.
                     type: string
@@ -468,6 +473,11 @@ spec:
                 - node
                 - revision
                 type: object
+              level:
+                description: Level is the feature level that every agent needs, for
+                  what the cluster uses.
+                format: int32
+                type: integer
               members:
                 description: Members lists every node, spares too.
                 items:
@@ -521,6 +531,10 @@ spec:
                       type: integer
                     leader:
                       type: boolean
+                    level:
+                      description: Level is the feature level of the node's agent.
+                      format: int32
+                      type: integer
                     message:
                       description: Message says what is wrong with it, in etcd's own
                         words if etcd died.
