@@ -16,6 +16,7 @@ import (
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/kubeadm"
 	"quorate.dev/quorate/internal/pace"
@@ -213,6 +214,9 @@ func (o resetOrder) erase(dir store.Dir) error {
 	if err := errors.Join(record.Erase(dir), store.SyncDir(string(dir))); err != nil {
 		return err
 	}
+	if o.Archive {
+		epoch.Discard(dir, o.DataDir)
+	}
 	if err := errors.Join(store.Save(claimFile(dir), o.Claim), store.Save(dir.Node(), o.Identity)); err != nil {
 		return err
 	}
@@ -224,7 +228,7 @@ func (o resetOrder) erase(dir store.Dir) error {
 // interrupted finds the cluster again. A file that is not quorate's is left out.
 func clusterState(dir store.Dir) []string {
 	paths := []string{dir.Keeper(), dir.Path("s3-credentials"), dir.Path("s3-ca.crt")}
-	known := []string{"founding.json", "fence.json", "switch.json", "promise.json", "controlplane.json", "claim.json"}
+	known := []string{"founding.json", "fence.json", "switch.json", "promise.json", "controlplane.json", "claim.json", "destination.json", "served.json", "switch.json.damaged"}
 	last := []string{dir.Record(), dir.Secrets()}
 	entries, _ := os.ReadDir(string(dir)) // Then removing the others fails too.
 	for _, e := range entries {

@@ -58,6 +58,9 @@ func (a *agent) hasCluster(f *stateFiles) bool {
 	if exists(a.Dir.Record()) || exists(a.Dir.Orders()) {
 		return true
 	}
+	if exists(a.Dir.Released()) {
+		return false
+	}
 	data, _ := datadir.HasData(a.site.Load().dataDir) // Data that cannot be seen tells nothing.
 	return exists(a.Dir.Secrets()) && (data || exists(a.Dir.PKI()))
 }

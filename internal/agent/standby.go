@@ -31,6 +31,7 @@ const (
 	filesGone       standbyReason = "FilesGone"
 	stateDamaged    standbyReason = "StateDamaged"
 	resetUnfinished standbyReason = "ResetUnfinished"
+	leaveUnfinished standbyReason = "LeaveUnfinished"
 )
 
 // standby is the state of an agent whose files name a cluster in which it cannot

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +19,6 @@ import (
 	"quorate.dev/quorate/internal/controlplane"
 	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/etcd"
-	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/observe"
 	"quorate.dev/quorate/internal/pace"
@@ -225,55 +223,6 @@ func (t *tenure) others(rec *cluster.Record) []cluster.Address {
 		}
 	}
 	return addresses
-}
-
-// leave cleans up a node that the record no longer holds. The record goes last,
-// so that an agent that dies half-way starts over.
-func (t *tenure) leave() error {
-	t.entering.Lock()
-	defer t.entering.Unlock()
-	rec, site := t.replica.Get().Record, t.site.Load()
-	if err := t.journal.Append(rec.Events...); err != nil {
-		slog.Warn("cannot write to the journal", "error", err)
-	}
-	theirs, err := t.forgetHandovers(rec)
-	if err != nil {
-		return err
-	}
-	if err := t.dismantle(site, func(data cluster.Data) bool {
-		return !theirs && (data.Kind != cluster.LogData || data.Cluster == rec.Epoch.Cluster || rec.Epoch.Succeeds(data.Cluster))
-	}); err != nil {
-		return fmt.Errorf("cannot clean up after leaving the cluster: %w", err)
-	}
-	if err := record.Erase(t.Dir); err != nil {
-		return err
-	}
-	t.current.Store(nil)
-	t.hangUp.Notify()
-	t.changed.Notify()
-	slog.Info("this node has left the cluster, and can join again")
-	if rec.Released {
-		return t.host.LeaveNode()
-	}
-	return nil
-}
-
-// dismantle stops the keeper, archives the data if it is ours, and removes the
-// orders and the certificates.
-func (a *agent) dismantle(site *site, ours func(cluster.Data) bool) error {
-	if err := site.runner.Stop(a.life); err != nil {
-		return err
-	}
-	if !datadir.InUse(site.dataDir) && ours(datadir.Inspect(site.dataDir)) {
-		where, err := datadir.Archive(site.dataDir, "left")
-		if err != nil {
-			return err
-		}
-		if where != "" {
-			a.note(cluster.Event{Kind: "DataArchived", Node: a.Name, Message: "moved the data to " + where + ", because the node is in no cluster any more"})
-		}
-	}
-	return errors.Join(os.RemoveAll(a.Dir.Keeper()), os.RemoveAll(a.Dir.PKI()), store.SyncDir(string(a.Dir)))
 }
 
 // update changes what the node reports, and wakes whoever depends on it.

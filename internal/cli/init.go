@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -36,11 +37,22 @@ The node's agent must be running. Other nodes enter with token and join.`,
 		}
 		receipt, err := agentapi.Init.Do(ctx, n.Client, req)
 		if err != nil {
-			return err
+			return unanswered(ctx, err, "a founding that has begun is finished by the agent; if `quorate status` shows no cluster, run `quorate init` again")
 		}
 		return a.finish(ctx, n, p, receipt)
 	}
 	return cmd
+}
+
+// unanswered adds advice to the error of a call whose outcome is not known.
+func unanswered(ctx context.Context, err error, advice string) error {
+	switch {
+	case ctx.Err() != nil:
+		return fmt.Errorf("%w; %s", stopped(ctx, ""), advice)
+	case agentapi.Unavailable(err):
+		return fmt.Errorf("%w; %s", err, advice)
+	}
+	return err
 }
 
 // initFlags gives a command the flags that describe a new cluster, and returns

@@ -39,7 +39,7 @@ which keeps it out of the process list.`,
 		}
 		receipt, err := agentapi.Join.Do(ctx, n.Client, strings.Trim(token, "\ufeff \t\r\n"))
 		if err != nil {
-			return err
+			return unanswered(ctx, err, "it is safe to run `quorate join` again with the same token")
 		}
 		return a.finish(ctx, n, p, receipt)
 	}

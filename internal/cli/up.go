@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
+	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/plan"
 	"quorate.dev/quorate/internal/store"
 )
@@ -68,7 +69,28 @@ down, so that you can see what the others do.`,
 }
 
 func founded(root store.Dir) bool {
-	return slices.ContainsFunc(localNodes(root), func(dir store.Dir) bool { return exists(dir.Record()) })
+	return slices.ContainsFunc(localNodes(root), func(dir store.Dir) bool { return exists(dir.Record()) || exists(dir.Secrets()) })
+}
+
+// lastLayout returns the shape of the cluster in root, or nil if there is none.
+// The nodes' own files stand in for a lost one.
+func lastLayout(root store.Dir) (*layout, error) {
+	was, err := store.Load[layout](root.Path("up.json"))
+	switch {
+	case err != nil && !store.Damaged(err):
+		return nil, err
+	case !founded(root):
+		return nil, nil
+	case was != nil:
+		return was, nil
+	}
+	nodes := localNodes(root)
+	for i, dir := range nodes {
+		if orders, _ := keeper.ReadOrders(dir); orders != nil && orders.Name == localName(i) { // The next node may have them.
+			return &layout{Members: len(nodes), Port: int(orders.Address.Port) - i*portStride}, nil
+		}
+	}
+	return nil, nil
 }
 
 // resume fills in the flags that were not given from the last run, and checks the rest.
@@ -76,11 +98,11 @@ func resume(root store.Dir, want layout, given func(flag string) bool) (layout, 
 	if exists(root.Node()) {
 		return want, fmt.Errorf("%s is one node's state directory; give up a directory of its own with --dir", root)
 	}
-	was, err := store.Load[layout](root.Path("up.json"))
+	was, err := lastLayout(root)
 	if err != nil {
 		return want, err
 	}
-	if was == nil || !founded(root) {
+	if was == nil {
 		was = new(want)
 	}
 	if !given("members") {
@@ -123,8 +145,11 @@ func (a *app) up(ctx context.Context, root store.Dir, shape layout, founding v1a
 	if err := nodes.checkPorts(); err != nil {
 		return fmt.Errorf("%w; stop what uses it, or choose other ports with --port", err)
 	}
-	if err := store.Save(root.Path("up.json"), shape); err != nil {
-		return err
+	// A cluster that exists resumes on a full disk too.
+	if was, _ := store.Load[layout](root.Path("up.json")); was == nil || *was != shape { // A damaged one is replaced.
+		if err := store.Save(root.Path("up.json"), shape); err != nil {
+			return err
+		}
 	}
 
 	defer func() {
@@ -157,6 +182,10 @@ func (a *app) up(ctx context.Context, root store.Dir, shape layout, founding v1a
 func (a *app) assemble(ctx context.Context, nodes localCluster, founding v1alpha1.Spec) error {
 	host := nodes[max(0, slices.IndexFunc(nodes, func(n *localNode) bool { return n.agent.Record != nil }))]
 	if host.agent.Record == nil {
+		// A node that stands by has a cluster, and a second must not be founded beside it.
+		if i := slices.IndexFunc(nodes, func(n *localNode) bool { return n.agent.Report.Standby != "" }); i >= 0 {
+			return fmt.Errorf("%s: %s", nodes[i].name, nodes[i].agent.Report.Standby)
+		}
 		a.err.sayf("Founding a cluster on %s.", host.name)
 		if _, err := agentapi.Init.Do(ctx, host.agent.Client, agentapi.InitRequest{Spec: founding}); err != nil && !host.entered(ctx) {
 			return err
