@@ -50,10 +50,11 @@ func (a *agent) vacant() error {
 	if err := a.mayEnter(); err != nil {
 		return err
 	}
-	if runner.Orphaned(a.Dir) {
+	err := keeper.PortsFree(a.Address)
+	if err != nil && runner.Orphaned(a.Dir) {
 		return errOrphaned
 	}
-	return keeper.PortsFree(a.Address)
+	return err
 }
 
 func (a *agent) init(ctx context.Context, req agentapi.InitRequest) (plan.Receipt, error) {

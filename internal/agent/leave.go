@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
@@ -54,6 +56,14 @@ func (t *tenure) cleanUp(rec *cluster.Record) error {
 		return !theirs && (data.Kind != cluster.LogData || data.Cluster == rec.Epoch.Cluster || rec.Epoch.Succeeds(data.Cluster))
 	}); err != nil {
 		return err
+	}
+	// What is left of a damaged file may still give the secret away.
+	for _, aside := range ownAside(t.Dir) {
+		if path := filepath.Join(aside, filepath.Base(t.Dir.Secrets())); strings.Contains(filepath.Base(aside), "-damaged-") {
+			if err := store.Remove(path); err != nil {
+				return err
+			}
+		}
 	}
 	return record.Erase(t.Dir)
 }

@@ -69,6 +69,11 @@ func Reset(ctx context.Context, dir store.Dir, req agentapi.ResetRequest) (plan.
 	if !slices.ContainsFunc([]string{dir.AgentLock(), dir.Node(), dir.Secrets(), dir.Record()}, exists) {
 		return plan.Receipt{}, fmt.Errorf("%s is no node's state directory; name one with --dir, or start the agent first", dir)
 	}
+	// The agent could not read files that another user had written.
+	var lockFile syscall.Stat_t
+	if syscall.Stat(dir.AgentLock(), &lockFile) == nil && int(lockFile.Uid) != os.Geteuid() {
+		return plan.Receipt{}, fmt.Errorf("the agent in %s runs as user %d; run this as that user, or start the agent first", dir, lockFile.Uid)
+	}
 	if !req.DryRun {
 		lock, err := store.Lock(dir.AgentLock())
 		if err != nil {
@@ -206,7 +211,7 @@ func (o resetOrder) erase(dir store.Dir) error {
 	} else if !o.Claim.ForeignCA {
 		paths = slices.Insert(paths, 0, dir.PKI())
 	}
-	for _, path := range append(secretsAside(dir), paths...) {
+	for _, path := range append(ownAside(dir), paths...) {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}
@@ -253,8 +258,8 @@ func isStateFile(path string) bool {
 	return err == nil && len(f.Data) > 0
 }
 
-// secretsAside lists what was set aside and may hold a secret of the node's.
-func secretsAside(dir store.Dir) []string {
+// ownAside lists the directories in which the node's own files were set aside.
+func ownAside(dir store.Dir) []string {
 	entries, _ := os.ReadDir(dir.Aside()) // There may be none.
 	var paths []string
 	for _, e := range entries {

@@ -75,6 +75,9 @@ func planReset(ctx context.Context, config Config, req agentapi.ResetRequest) (r
 		}
 	}
 	preview.Steps = append(preview.Steps, "erase its secrets, its own certificates and its record, and give it a new ID")
+	if len(ownAside(p.dir)) > 0 {
+		preview.Steps = append(preview.Steps, "erase its damaged and former files in "+p.dir.Aside())
+	}
 	preview.Warnings = append(preview.Warnings, p.costs(ctx, o.Archive && data.Kind != cluster.NoData)...)
 	return *o, preview, nil
 }

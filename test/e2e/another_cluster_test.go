@@ -58,8 +58,8 @@ func waitStandby(n *harness.Node, reason string, check func()) harness.Status {
 	})
 }
 
-// kubeadmInit sets etcd up as `kubeadm init` does, with a process for the pod.
-func kubeadmInit(t *testing.T, c *legacy.Cluster, m *legacy.Member, kube string) {
+// kubeadmCertificates is the first part of `kubeadm init`.
+func kubeadmCertificates(t *testing.T, c *legacy.Cluster, m *legacy.Member, kube string) {
 	t.Helper()
 	pki := filepath.Join(kube, "pki", "etcd")
 	harness.Check(t, os.MkdirAll(pki, 0o700))
@@ -70,6 +70,12 @@ func kubeadmInit(t *testing.T, c *legacy.Cluster, m *legacy.Member, kube string)
 			c.Copy(m.Home+"/tls/member"+ext, filepath.Join(pki, leaf+ext))
 		}
 	}
+}
+
+// kubeadmEtcd is the second, with a process for the pod.
+func kubeadmEtcd(t *testing.T, c *legacy.Cluster, m *legacy.Member, kube string) {
+	t.Helper()
+	pki := filepath.Join(kube, "pki", "etcd")
 	m.Flags["data-dir"] = m.DataDir
 	for side, leaf := range map[string]string{"": "/server", "peer-": "/peer"} {
 		m.Flags[side+"cert-file"], m.Flags[side+"key-file"], m.Flags[side+"trusted-ca-file"] = pki+leaf+".crt", pki+leaf+".key", pki+"/ca.crt"
@@ -95,19 +101,23 @@ func TestStateDirectoryOutlivesKubeadmReset(t *testing.T) {
 	m.PowerOff()
 	m.Wipe()
 	kubeadmReset()
+	harness.Check(t, os.RemoveAll(m.Dir.Path("claim.json"))) // The first release left none.
 
 	nothingReturns := unchangedTree(t, kube)
 	m.Launcher = []string{"sh", "-c", `exec "$@" --kubeadm "$0"`, kube}
 	m.Start()
 	mentions(t, waitStandby(m.Node, "FilesGone", nothingReturns).Next, "kubeadm reset", "quorate reset")
 
+	kubeadmCertificates(t, c, m, kube)
+	mentions(t, waitStandby(m.Node, "AnotherCluster", unchangedTree(t, kube)).Next, "pki/etcd")
+
 	m.Stop()
-	kubeadmInit(t, c, m, kube)
+	kubeadmEtcd(t, c, m, kube)
 	nothingIsWritten, manifestStays := unchangedTree(t, kube), unchangedTree(t, kube+"/manifests")
 	ca, err := os.ReadFile(kube + "/pki/etcd/ca.crt")
 	harness.Check(t, err)
 	m.Start()
-	mentions(t, waitStandby(m.Node, "AnotherCluster", nothingIsWritten).Next, "ca.crt", "quorate adopt", "quorate reset")
+	mentions(t, waitStandby(m.Node, "AnotherCluster", nothingIsWritten).Next, "quorate adopt", "quorate reset")
 	mentions(t, m.Must("reset", "--dry-run"), "stays as it is")
 
 	m.Must("adopt", "-f", c.Spec("paused: true"), "--yes")

@@ -11,6 +11,8 @@ import (
 
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/test/harness"
+	"quorate.dev/quorate/test/legacy"
+	"quorate.dev/quorate/test/stock"
 )
 
 // checkBlank fails unless nothing runs on the node, its labelled data is its newest
@@ -125,6 +127,27 @@ func TestResetNodeFoundsAnew(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestResetLeavesUnknownDataUnlessTold(t *testing.T) {
+	t.Parallel()
+	c := legacy.New(t, stock.V36, 1)
+	m := c.Members[0]
+	m.Flags["data-dir"] = m.DataDir
+	c.Run()
+	labelData(t, m.Node)
+	mentions(t, m.Run("reset", "--yes", "--foreign").Fails(0).Stderr, "did not start is using it")
+	m.Process.Signal(syscall.SIGTERM)
+	m.Process.Wait()
+
+	refused(t, m.Run("init"), "quorate reset")
+	mentions(t, m.Run("reset", "--yes").Fails(0).Stderr, "stays as it is", "--foreign")
+	if !isLabelled(m.DataDir) {
+		t.Fatal("data that quorate never ran was moved")
+	}
+	m.Must("reset", "--yes", "--foreign")
+	waitArchived(t, m.Node)
+	m.Must("init")
 }
 
 func TestResetRefusesWhatIsNoStateDirectory(t *testing.T) {
