@@ -170,6 +170,13 @@ groups:
         annotations:
           summary: The newest backup could not be restored in a drill.
           runbook_url: docs/runbook.md#quoratedrillfailed
+      - alert: QuorateChangeRolledBack
+        expr: max by (job) (quorate_revision_rolled_back) == 1 unless min by (job) (min_over_time(quorate_revision_rolled_back[1h])) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A change failed, and was rolled back.
+          runbook_url: docs/runbook.md#quoratechangerolledback
       - alert: QuorateStepStuck
         expr: time() - max by (job, kind, member) (quorate_step_start_timestamp_seconds{kind!="maintenance"}) > 1800
         for: 1m

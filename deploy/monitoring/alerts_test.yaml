@@ -283,6 +283,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: quorate}
             exp_annotations: {summary: "The newest backup could not be restored in a drill.", runbook_url: "docs/runbook.md#quoratedrillfailed"}
+  - name: QuorateChangeRolledBack
+    interval: 1m
+    input_series:
+      - {series: 'quorate_revision_rolled_back{job="quorate",instance="n1"}', values: '0+0x10 1+0x110'}
+    alert_rule_test:
+      - alertname: QuorateChangeRolledBack
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: quorate}
+            exp_annotations: {summary: "A change failed, and was rolled back.", runbook_url: "docs/runbook.md#quoratechangerolledback"}
+      - alertname: QuorateChangeRolledBack
+        eval_time: 2h
   - name: QuorateStepStuck
     interval: 1m
     input_series:
