@@ -47,6 +47,9 @@ func drawInput(t *rapid.T) gate.Input {
 		Failures: rapid.IntRange(0, 4).Draw(t, "failures"),
 		Overrun:  len(seldom(t, rapid.Bool())) > 0,
 	}
+	if in.Missing = strings.Join(seldom(t, rapid.Just("missing")), ""); in.Missing != "" {
+		in.Abandoned = rapid.Bool().Draw(t, "abandoned")
+	}
 	in.Data.Kind = rapid.SampledFrom([]cluster.DataKind{cluster.NoData, cluster.LogData, cluster.LogData, cluster.UnreadableData, cluster.InaccessibleData}).Draw(t, "data")
 	if in.Data.Kind == cluster.LogData {
 		last := rapid.SampledFrom([]uint64{5, 5, 0}).Draw(t, "last")
@@ -112,7 +115,10 @@ var rules = map[string]func(facts, gate.Verdict) bool{
 		return !v.Lost || v.Action == gate.Wait && f.quorum && f.Data.Kind != cluster.InaccessibleData
 	},
 	"a member's own log starts without a network": func(f facts, v gate.Verdict) bool {
-		return !f.own || f.quorum || f.condemned || f.Orders.Stop != "" || v.Action == gate.Start
+		return !f.own || f.quorum || f.condemned || f.Orders.Stop != "" || f.Abandoned || v.Action == gate.Start
+	},
+	"without its volume a member is not lost, and nothing is moved or made": func(f facts, v gate.Verdict) bool {
+		return f.Missing == "" || f.Orders.Stop != "" || v.Action == gate.Start && !f.Abandoned || v.Action == gate.Wait && !v.Lost
 	},
 	"whatever does not start says why": func(_ facts, v gate.Verdict) bool {
 		return v.Reason != "" || !slices.Contains([]gate.Action{gate.Wait, gate.Refuse, gate.Archive}, v.Action)

@@ -23,6 +23,7 @@ var rewrite = flag.Bool("rewrite", false, "rewrite the verdicts in testdata/")
 //	orders [cluster=ID member=ID found=TOKEN removed=ID ancestor=ID stop=WHY]
 //	founding not-begun|begun|founded
 //	disk none|unreadable|inaccessible, or: disk log cluster=ID member=ID last=N
+//	volume same|missing [abandoned=true]
 //	deaths [failures=N overrun=true]
 //	list [CLUSTER ID:NAME@HOST...]
 //	report [cluster=ID ancestor=ID removed=ID saw=N]
@@ -100,6 +101,8 @@ func set(t *testing.T, in *gate.Input, part string, words []string) {
 			"unreadable":   {Kind: cluster.UnreadableData, Problem: "crc mismatch"},
 			"inaccessible": {Kind: cluster.InaccessibleData, Problem: "permission denied"},
 		}[words[0]]
+	case "volume":
+		in.Missing, in.Abandoned = map[string]string{"missing": "the volume is not mounted"}[words[0]], args["abandoned"] == "true"
 	case "deaths":
 		in.Failures, in.Overrun = int(number("failures")), args["overrun"] == "true"
 	case "list":

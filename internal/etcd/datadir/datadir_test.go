@@ -73,7 +73,12 @@ func TestRealDirectories(t *testing.T) {
 // and commits an entry.
 func newLog(t *testing.T, path string) (*wal.WAL, func(term, index uint64, size int)) {
 	t.Helper()
-	ids, err := proto.Marshal(&etcdserverpb.Metadata{NodeID: new(uint64(7)), ClusterID: new(uint64(9))})
+	return newLogOf(t, path, 9)
+}
+
+func newLogOf(t *testing.T, path string, clusterID uint64) (*wal.WAL, func(term, index uint64, size int)) {
+	t.Helper()
+	ids, err := proto.Marshal(&etcdserverpb.Metadata{NodeID: new(uint64(7)), ClusterID: &clusterID})
 	harness.Check(t, err)
 	w, err := wal.Create(zap.NewNop(), datadir.WAL(path), ids)
 	harness.Check(t, err)
@@ -163,5 +168,56 @@ func TestArchivesAreBoundedAndTheNewestStay(t *testing.T) {
 	}
 	if fmt.Sprint(kept) != "[3 4 5]" {
 		t.Fatalf("kept the logs that end at %v", kept)
+	}
+}
+
+func TestWhatPushesOutAnArchive(t *testing.T) {
+	path := t.TempDir()
+	// archive archives a log of a cluster that ends at an index, and lists where those that stay end.
+	archive := func(clusterID, last uint64) string {
+		w, save := newLogOf(t, path, clusterID)
+		if last > 0 {
+			save(1, last, 1)
+		}
+		harness.Check(t, w.Close())
+		_, err := datadir.Archive(path, "test")
+		harness.Check(t, err)
+		wantKind(t, path, cluster.NoData)
+		archives, err := datadir.Archives(path)
+		harness.Check(t, err)
+		var kept []uint64
+		for _, archive := range archives {
+			kept = append(kept, datadir.Inspect(archive).LastIndex)
+		}
+		return fmt.Sprint(kept)
+	}
+	for _, step := range []struct {
+		cluster, last uint64
+		want          string
+	}{
+		{1, 1, "[1]"}, {2, 0, "[1]"}, {2, 2, "[1 2]"}, {2, 3, "[1 2 3]"}, {2, 4, "[1 2 3 4]"},
+		{2, 5, "[1 3 4 5]"}, {3, 6, "[1 4 5 6]"}, {4, 7, "[5 6 7]"},
+	} {
+		if got := archive(step.cluster, step.last); got != step.want {
+			t.Fatalf("after %+v, kept the logs that end at %s", step, got)
+		}
+	}
+}
+
+func TestAWipedDirectoryIsOnTheSameVolume(t *testing.T) {
+	root := t.TempDir()
+	path, link := filepath.Join(root, "with space", "data"), filepath.Join(root, "link")
+	harness.Check(t, os.MkdirAll(path, 0o700))
+	harness.Check(t, os.Symlink("with space/data", link))
+	before, err := datadir.VolumeOf(link)
+	harness.Check(t, err)
+	same := func(path string) bool {
+		v, err := datadir.VolumeOf(path)
+		harness.Check(t, err)
+		return v.Same(before)
+	}
+	harness.Check(t, os.RemoveAll(filepath.Dir(path)))
+	if !same(link) || !same(path) || same(root) || same("/proc") {
+		t.Errorf("only %s and the link to it are at %+v", path, before)
 	}
 }
