@@ -76,7 +76,8 @@ func (t *tenure) mayEndKeeper(still int) bool {
 	t.mu.Lock()
 	latest := t.latest
 	t.mu.Unlock()
-	return latest != nil && time.Since(latest.At) < plan.ActWithin && plan.MayEndKeeper(t.replica.Get().Record, latest)
+	rec := t.replica.Get().Record
+	return latest != nil && time.Since(latest.At) < plan.FreshFor(rec, latest) && plan.MayEndKeeper(rec, latest)
 }
 
 // etcdRefuses reports whether nothing listens for the member's clients. The data

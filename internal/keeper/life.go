@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -34,7 +33,9 @@ type life struct {
 	// data says whose data it runs on. A founder's IDs are known once it serves.
 	data cluster.Data
 	// log is the directory of its log, once it serves.
-	log    fs.FileInfo
+	log fs.FileInfo
+	// noted is set once its volume has been.
+	noted  bool
 	health string
 	vitals chan vitals
 	// stall is closed if it would serve sooner for being started again.
@@ -102,9 +103,7 @@ func (k *keeper) onServing() {
 	k.watchDisk(l)
 	k.publish()
 	k.peers.release()
-	if err := RememberVolume(k.Dir, l.dataDir, l.data.Member); err != nil {
-		slog.Warn("cannot note the data's volume", "error", err)
-	}
+	k.noteVolume(l)
 
 	if k.memory.onTrial(k.orders, l.change) {
 		k.memory.Proven = l.change
@@ -135,6 +134,9 @@ func (k *keeper) onPulse(v vitals) {
 			k.history = history{}
 		}
 		k.watchDisk(l)
+		if !l.noted && l.age%steady == 0 {
+			k.noteVolume(l)
+		}
 	}
 
 	switch patience, hangAfter := k.orders.Patience, k.orders.Etcd.Stretch(k.HangAfter); {
@@ -142,8 +144,9 @@ func (k *keeper) onPulse(v vitals) {
 		k.stop()
 		k.holdForDisk(noRoomForSnapshot(l.dataDir))
 	case !l.served && patience > 0 && l.outOfPatience(patience) && k.memory.onTrial(k.orders, l.change):
+		cause := l.failure(patience) // Stopping etcd overwrites the refusal.
 		k.restart()
-		k.revert(l.change, l.failure(patience))
+		k.revert(l.change, cause)
 	case l.silent >= hangAfter:
 		k.stop()
 		k.died(l.change, etcdlog.Death{Cause: fmt.Sprintf("it neither answered nor worked for %s, and was stopped", hangAfter)}, true)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -44,6 +45,13 @@ func RememberVolume(dir store.Dir, dataDir string, member cluster.MemberID) erro
 		return store.Save(homeFile(dir), home{dataDir, volume, data.Member, data.Commit})
 	}
 	return nil
+}
+
+func (k *keeper) noteVolume(l *life) {
+	err := RememberVolume(k.Dir, l.dataDir, l.data.Member)
+	if l.noted = err == nil; err != nil && l.age == 0 {
+		slog.Warn("cannot note the data's volume", "error", err)
+	}
 }
 
 // ForgetVolume takes whatever the data directory is on for its volume.
