@@ -50,7 +50,7 @@ type DiskWait struct {
 	Message string `json:"message,omitempty"`
 }
 
-// Archives is the directory of a node's archives, and the disk that they take.
+// Archives is a data directory, and the disk that its earlier members' data takes.
 type Archives struct {
 	Dir   string `json:"dir,omitempty"`
 	Bytes int64  `json:"bytes,omitempty"`

@@ -93,11 +93,11 @@ func (h home) abandonedCopy(data cluster.Data) bool {
 	return data.Kind == cluster.LogData && data.Member == h.Member && data.LastIndex < h.Commit
 }
 
-// archivesOf adds up the archives in a data directory.
-func archivesOf(dataDir string) (found cluster.Archives) {
+// archivesOf adds up a spare's archives, and the data that is archived when it joins.
+func archivesOf(dataDir string) cluster.Archives {
+	found := cluster.Archives{Dir: dataDir}
 	archives, _ := datadir.Archives(dataDir) // The figure is only advice.
-	for _, archive := range archives {
-		found.Dir = filepath.Dir(archive)
+	for _, archive := range append(archives, datadir.Member(dataDir)) {
 		_ = filepath.Walk(archive, func(_ string, info os.FileInfo, err error) error {
 			if err == nil && info.Mode().IsRegular() {
 				found.Bytes += info.Size()

@@ -40,7 +40,7 @@ func (v *view) cramped(n *cluster.Node) string {
 	}
 	why := fmt.Sprintf("a new member needs %s of free disk, for a database of %s and its log, and there is %s", size(need), size(database), size(a.FreeDisk))
 	if k := a.Keeper; k != nil && k.Archives.Bytes > 0 {
-		why += fmt.Sprintf("; the archives in %s take %s", k.Archives.Dir, size(k.Archives.Bytes))
+		why += fmt.Sprintf("; old data and archives in %s take %s", k.Archives.Dir, size(k.Archives.Bytes))
 	}
 	return why
 }
@@ -53,7 +53,7 @@ func (v *view) noRoomToJoin(n *cluster.Node) *problem {
 	}
 	advice := "make room on the data disk of " + n.Name
 	if k := v.agent(n).Keeper; k != nil && k.Archives.Bytes > 0 {
-		advice += ", or move its archives to another disk"
+		advice += ", or move the old data to another disk"
 	}
 	return &problem{reason: "NoRoomToJoin", message: why, advice: advice}
 }

@@ -79,6 +79,8 @@ func (v *view) cannotDefrag(n *cluster.Node) string {
 	switch {
 	case v.agent(n) == nil:
 		return "its agent does not answer"
+	case v.diskWait(n).Fault != "":
+		return v.diskWait(n).Message
 	case !v.solid(n):
 		return "it is not healthy"
 	case v.noRoom(n, v.etcd(n).DBSizeInUse) != "":

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -101,7 +102,7 @@ func TestFrozenKeeperIsReplacedOnlyIfTheQuorumHolds(t *testing.T) {
 	off.PowerOff()
 	frozen, serves := n.PID(harness.Keeper), noRestart(t, n)
 	n.Freeze(harness.Keeper)
-	waitDegradedFor(n, "KeeperFrozen")
+	n.WaitStatus("status names the keeper", func(s harness.Status) bool { return strings.Contains(s.Member(n.Name).Message, "keeper is frozen") })
 	harness.Consistently(t, 7*time.Second, "the keeper stays", func() error {
 		if n.PID(harness.Keeper) != frozen {
 			return errors.New("it was replaced")

@@ -258,8 +258,8 @@ func TestRebuildChecksForRoom(t *testing.T) {
 	empty := v.fill(68 << 20)
 	n.Start()
 
-	s := n.WaitStatus("status has the figures", func(s harness.Status) bool { return strings.Contains(s.Member(n.Name).Message, "the archives in") })
-	mentions(t, s.Member(n.Name).Message, "MiB of free disk", "a database of", "there is 68 MiB", filepath.Join(n.DataDir, "archive"))
+	s := n.WaitStatus("status has the figures", func(s harness.Status) bool { return strings.Contains(s.Member(n.Name).Message, "old data and archives") })
+	mentions(t, s.Member(n.Name).Message, "MiB of free disk", "a database of", "there is 68 MiB", n.DataDir)
 	if s.Condition(v1alpha1.Degraded).Reason != "NoRoomToJoin" || s.Member(n.Name).Role != v1alpha1.Spare {
 		t.Errorf("want a spare that waits for room: %v", s)
 	}
@@ -268,12 +268,52 @@ func TestRebuildChecksForRoom(t *testing.T) {
 	waitArchived(t, n)
 }
 
+func TestJoinOnAReadOnlyDisk(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, "")
+	n := c.NewNode()
+	n.DataDir = c.Path("data")
+	harness.Check(t, os.Mkdir(n.DataDir, 0o700))
+	n.Start()
+	uncover := coverReadOnly(t, n.DataDir)
+	w := c.Write()
+	c.GoJoin(n)
+	mentions(t, waitDegradedFor(c.Node("n1"), "DiskReadOnly").Member(n.Name).Message, n.DataDir)
+	w.Progress()
+	uncover()
+	c.WaitVoters(c.Nodes()...)
+	w.Verify()
+}
+
+func TestDefragmentationOnADiskThatHasGone(t *testing.T) {
+	t.Parallel()
+	c, n, v := voterOnVolume(t, "", "400m")
+	before, w := c.Status(), c.Write()
+	uncover := coverReadOnly(t, n.DataDir)
+	n.Run("defrag").Fails(1, "read-only")
+	uncover()
+	sameMembers(t, before, c.WaitVoters(c.Nodes()...))
+
+	v.unmount()
+	waitSaid(t, n, before, "VolumeMissing")
+	n.Must("defrag", "--no-wait")
+	waitNext(n, "due to be defragmented", "is not mounted")
+	v.mount()
+	sameMembers(t, before, c.WaitVoters(c.Nodes()...))
+	w.Verify()
+}
+
 func TestVoterWithNoRoomForTheLeadersDatabase(t *testing.T) {
 	t.Parallel()
 	c, n, v := voterOnVolume(t, snapshotsEarly, "400m")
 	before := c.Status()
 	n.PowerOff()
 	putBallast(t, c.Node("n1").Client(), 32, 512<<10, newKey)
+	// A leader that has restarted holds no older entries than its last snapshot.
+	for _, other := range harness.Without(c.Nodes(), n) {
+		other.Kill(harness.Etcd)
+		setKey(t, other, "key", "it is back")
+	}
 	empty := v.fill(10 << 20)
 	n.Start()
 	mentions(t, waitSaid(t, n, before, "DiskFull").Member(n.Name).Message, "the leader's database")
