@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/keeper"
 	"quorate.dev/quorate/internal/plan"
 )
 
@@ -72,6 +73,9 @@ func (a *app) restore(ctx context.Context, n *node, r restoration, location stri
 	source, err := r.source.find(staging, n, location)
 	if err != nil {
 		return err
+	}
+	if wait := keeper.MissingVolume(n.dir, n.DataDir); wait.Fault != "" && n.Record != nil {
+		return fmt.Errorf("%s; mount it or, if the disk is new, run `quorate accept-disk`", wait.Message)
 	}
 	stage, err := epoch.NewStage(n.DataDir, r.ID)
 	if err != nil {

@@ -27,7 +27,7 @@ func standInFence(dir store.Dir, epoch cluster.Epoch) *fenced {
 	return &fenced{cluster.Fence{ID: "unreadable", Remedy: cluster.Restore, Epoch: epoch.Number + 1, By: "someone (fence.json is damaged)", Since: since}, epoch.Cluster}
 }
 
-// dropSwitch gives up a commitment whose file is damaged. That loses nothing: no
+// dropSwitch gives up a commitment that cannot be kept. That loses nothing: no
 // node learns of the new epoch before this one has its record, and until then
 // the fence stands, with the old data in place or in the newest archive.
 func dropSwitch(dir store.Dir, cause error) error {

@@ -104,7 +104,10 @@ func (n *Node) fenceID() string {
 func (n *Node) Survey(context.Context, agentapi.None) (cluster.Holding, error) {
 	dataDir := n.DataDir()
 	h := cluster.Holding{Report: n.Report(), Fence: n.Fence(n.Replica.Get().Record), InUse: datadir.InUse(dataDir), Data: datadir.Inspect(dataDir)}
-	if !h.InUse {
+	if wait := keeper.MissingVolume(n.Dir, dataDir); wait.Fault != "" && !h.InUse {
+		// Whatever lies beneath the mount point is not the member's.
+		h.Data = cluster.Data{Kind: cluster.InaccessibleData, Problem: wait.Message}
+	} else if !h.InUse {
 		info, err := dbfile.Inspect(datadir.Database(dataDir))
 		if h.StoreRevision = info.Revision; err != nil && h.Data.Kind == cluster.LogData {
 			h.Damaged = err.Error()
@@ -227,6 +230,9 @@ func (n *Node) FoundEpoch(ctx context.Context, f agentapi.Founding) ([]byte, err
 		return nil, errOvertaken
 	}
 
+	if wait := keeper.MissingVolume(n.Dir, dataDir); wait.Fault != "" {
+		return nil, errors.New(wait.Message)
+	}
 	from, fill := f.Attempt.Staged.From, Staged(dataDir, f.Attempt)
 	if f.Attempt.Remedy == cluster.Recover {
 		from = fmt.Sprintf("the log of %s, up to term %d and index %d", self.Name, f.Outlook.Log.LastTerm, f.Outlook.Log.LastIndex)

@@ -194,31 +194,46 @@ func (s Switch) finish(dir store.Dir, adopt func() error) (archive string, err e
 // reads its record.
 func Resume(dir store.Dir) error {
 	s, err := store.Load[Switch](switchFile(dir))
-	if s != nil && (s.DataDir == "" || len(s.Sealed) == 0) {
-		err = fmt.Errorf("%s is damaged: it names no data or no record", switchFile(dir))
+	if s == nil && err == nil {
+		return nil
+	}
+	var next *cluster.Record
+	if err == nil {
+		next, err = s.open(dir)
 	}
 	if err != nil {
 		return dropSwitch(dir, err)
 	}
-	if s == nil {
-		return nil
+	// A damaged record is replaced as an older one is.
+	held, _, err := record.Read(dir)
+	if errors.Is(err, store.ErrNewer) {
+		return err
+	}
+	adopted := held.Record != nil && held.Position().Compare(next.Position()) >= 0
+	if !adopted && datadir.Inspect(newData(s.DataDir)).Cluster != next.Epoch.Cluster && datadir.Inspect(s.DataDir).Cluster != next.Epoch.Cluster {
+		return dropSwitch(dir, fmt.Errorf("the new epoch's data is not in %s, which may not be mounted", s.DataDir))
 	}
 	_, err = s.finish(dir, func() error {
-		held, secrets, err := record.Read(dir)
-		if err != nil {
-			return err
+		if adopted {
+			return nil
 		}
-		if s.Secrets != nil {
-			secrets = *s.Secrets
-		}
-		next, err := pki.Open(secrets, s.Sealed)
-		if err != nil || held.Record != nil && held.Position().Compare(next.Position()) >= 0 {
-			return err
-		}
-		return record.Install(dir, secrets, s.Sealed)
+		return record.Install(dir, *s.Secrets, s.Sealed)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot finish the switch to a new epoch: %w", err)
 	}
 	return nil
+}
+
+// open returns the new epoch's record, and fills in the secrets.
+func (s *Switch) open(dir store.Dir) (_ *cluster.Record, err error) {
+	if s.Secrets == nil {
+		if s.Secrets, err = store.Load[pki.Secrets](dir.Secrets()); err != nil {
+			return nil, err
+		}
+	}
+	if s.Secrets == nil || s.DataDir == "" {
+		return nil, fmt.Errorf("%s names no data, or the node has no secrets", switchFile(dir))
+	}
+	return pki.Open(*s.Secrets, s.Sealed)
 }
