@@ -28,7 +28,19 @@ func (c *Catalog) choose(r Request) (base *Backup, warnings []string, err error)
 	if !holds(lineage, *base) {
 		return base, []string{fmt.Sprintf("that point is in no window of %s, so it comes from an earlier cluster, %s", lineage[len(lineage)-1].owner(), base.owner())}, nil
 	}
-	return base, c.passedOver(lineage, base), nil
+	return base, append(c.passedOver(lineage, base), c.strayChanges(base)...), nil
+}
+
+// strayChanges warns of newer changes under the cluster's ID, if its chain has another.
+func (c *Catalog) strayChanges(base *Backup) []string {
+	end := c.Reach(base)
+	for _, s := range slices.Backward(c.segments[base.Epoch.Cluster]) {
+		if base.chainID != base.Epoch.Cluster && s.last > end.Revision && s.until.After(end.Time) {
+			return []string{fmt.Sprintf("newer changes, up to revision %d, were passed over: they follow the snapshot of another cluster with the same ID, "+
+				"and are either its own or were put there by an older quorate", s.last)}
+		}
+	}
+	return nil
 }
 
 func holds(backups []Backup, b Backup) bool {

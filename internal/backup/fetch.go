@@ -37,7 +37,9 @@ type stored struct {
 	chain   []segment
 	request Request
 	highest int64
+	// vouched and lasted are for the spliceCheck.
 	vouched time.Time
+	lasted  span
 	own     bool
 	// warnings are about the choice of base.
 	warnings []string
@@ -91,7 +93,7 @@ func (s *stored) replay(ctx context.Context, db string, f *Fetched) error {
 		return err
 	}
 	base, reached, skip := replayer.Revision(), false, false
-	splice := &spliceCheck{base: &s.base, asker: s.request.Life, replayer: replayer, vouched: s.vouched, until: s.base.Time}
+	splice := &spliceCheck{base: &s.base, asker: s.request.Life, replayer: replayer, vouched: s.vouched, lasted: s.lasted, until: s.base.Time}
 	visit := func(fr frame) error {
 		switch {
 		case reached: // read on, to reach the segment's checksum

@@ -143,9 +143,9 @@ func (s span) holds(t time.Time) bool { return !t.Before(s.from) && !s.endsBy(t)
 
 func (s span) endsBy(t time.Time) bool { return !s.until.IsZero() && !t.Before(s.until) }
 
-// spanOf bounds a backup's life by the others that had its cluster ID. An agent
+// neighbours bounds a backup's life by the others that had its cluster ID. An agent
 // that knows no marks writes the changes of them all to one chain.
-func (c *Catalog) spanOf(b *Backup) (s span) {
+func (c *Catalog) neighbours(b *Backup) (s span) {
 	for _, other := range c.Backups {
 		switch m := other.Life; {
 		case m == nil || m.Cluster != b.chainID || other.chainID == b.chainID:
@@ -154,6 +154,16 @@ func (c *Catalog) spanOf(b *Backup) (s span) {
 		case b.Life == nil && m.Began.After(s.from):
 			s.from = m.Began
 		}
+	}
+	return s
+}
+
+// spanOf is neighbours, except that a life which marks its changes may run on
+// beside a later one. The replay then goes by the marks.
+func (c *Catalog) spanOf(b *Backup) span {
+	s := c.neighbours(b)
+	if !s.until.IsZero() && !c.vouched(b).Before(b.Time) {
+		s.until = time.Time{}
 	}
 	return s
 }

@@ -148,7 +148,10 @@ func findInDestination(ctx context.Context, d dest.Destination, r Request) (Sour
 // source returns a backup with all the changes after it.
 func (c *Catalog) source(d dest.Destination, base *Backup, r Request) *stored {
 	chain, _ := c.chain(base)
-	return &stored{from: d, base: *base, chain: chain, request: r, highest: c.highest(base), vouched: c.vouched(base), own: holds(c.own(r.Life), *base)}
+	return &stored{
+		from: d, base: *base, chain: chain, request: r, highest: c.highest(base), vouched: c.vouched(base),
+		lasted: c.neighbours(base), own: holds(c.own(r.Life), *base),
+	}
 }
 
 // Choice says whether a source is a backup of the life that asked for it, and

@@ -26,6 +26,8 @@ type spliceCheck struct {
 	// vouched is the time of the newest marked backup of the chain, whose writer
 	// found nothing of another life in it.
 	vouched time.Time
+	// lasted ends when the destination says that another life took the ID.
+	lasted span
 
 	// until is when the segment before ended; entering is set until the next revision.
 	until    time.Time
@@ -75,6 +77,9 @@ func (c *spliceCheck) revision(f frame) error {
 	case c.record != nil && !ours && c.asker.Epoch.Cluster == c.base.Epoch.Cluster && c.asker.Began.After(c.base.Time) && f.received.After(c.asker.Began):
 		c.sure = 0 // the seam is here, and not at an earlier pause
 		return c.spliced(f.revision, "was recorded after this cluster had taken the place of the snapshot's")
+	case !ours && f.received.After(c.vouched) && c.lasted.endsBy(f.received):
+		c.sure = 0
+		return c.spliced(f.revision, "was recorded after another cluster had taken the place of the snapshot's")
 	case entering && c.sure == 0 && !ours && f.received.After(c.vouched) && (f.late || f.received.Sub(c.until).Abs() > seamless):
 		c.sure = f.revision - 1
 	}
