@@ -15,11 +15,12 @@ import (
 type harm int
 
 const (
-	// hindrance is a fault of a disk, a mount or the keeper. The data is sound, and
-	// the member must stay.
+	// hindrance is a fault of a disk, a mount or a link, which quorate can tell from
+	// a dead member. The member must stay, however short replaceAfter is.
 	hindrance harm = iota
-	// slowness leaves the member at work, so it must stay however short replaceAfter is.
-	slowness
+	// absence may keep the member down with no known cause. Its round has the default
+	// replaceAfter, and the member must stay.
+	absence
 	// outage lets a spare replace the member once it has lasted for replaceAfter.
 	outage
 	// loss destroys the member's data.
@@ -39,6 +40,8 @@ type fault struct {
 	endsAgent bool
 	// hurtsPeer marks those after which quorate may be replacing the peer instead.
 	hurtsPeer bool
+	// lasts marks those that could mislead only in time.
+	lasts bool
 	// blanksNode marks the one under which a `join` would make a second node of the machine.
 	blanksNode bool
 }
@@ -53,8 +56,8 @@ func (s *site) faults() []fault {
 		{name: "kill -9 keeper", harm: outage, strike: kill(harness.Keeper)},
 		{name: "kill -9 agent", harm: outage, strike: kill(harness.Agent), endsAgent: true},
 		{name: "SIGSTOP etcd", harm: outage, strike: freeze(harness.Etcd)},
-		{name: "SIGSTOP keeper", harm: hindrance, strike: freeze(harness.Keeper)},
-		{name: "SIGSTOP keeper, kill -9 etcd", harm: hindrance, strike: s.servesDespite(killingEtcd(freeze(harness.Keeper)))},
+		{name: "SIGSTOP keeper", harm: absence, strike: freeze(harness.Keeper)},
+		{name: "SIGSTOP keeper, kill -9 etcd", harm: absence, strike: s.servesDespite(killingEtcd(freeze(harness.Keeper)))},
 		{name: "SIGSTOP agent", harm: outage, strike: freeze(harness.Agent)},
 		{name: "power cut", harm: outage, endsAgent: true, strike: func(m, _ *machine) func() {
 			m.PowerOff()
@@ -68,13 +71,11 @@ func (s *site) faults() []fault {
 		// TCP needs both directions, so a one-way partition goes by who dials.
 		{name: "cannot be called", harm: outage, strike: func(m, _ *machine) func() { return m.drop("tcp dport "+ports, "tcp sport "+ports) }},
 		{name: "cannot call", harm: outage, strike: func(m, _ *machine) func() { return m.drop("tcp sport "+ports, "tcp dport "+ports) }},
-		{name: "slow link", harm: slowness, strike: func(m, _ *machine) func() { return s.slowLinks(s.roundTrip(), m) }},
-		{name: "slow links between all", harm: slowness, strike: func(_, _ *machine) func() { return s.slowLinks(s.roundTrip()*3/4, s.machines...) }},
+		{name: "slow link", harm: hindrance, lasts: true, strike: func(m, _ *machine) func() { return s.slowLinks(s.roundTrip(), m) }},
+		{name: "slow links between all", harm: hindrance, lasts: true, strike: func(_, _ *machine) func() { return s.slowLinks(s.roundTrip()*3/4, s.machines...) }},
 
-		{name: "full disks", harm: hindrance, strike: func(m, _ *machine) func() {
-			freeData, freeState := m.data.fill(), m.state.fill()
-			return func() { freeData(); freeState() }
-		}},
+		{name: "full disks", harm: hindrance, strike: onBoth((*disk).fill)},
+		{name: "read-only disks", harm: hindrance, strike: onBoth((*disk).protect)},
 		{name: "full data disk, kill -9 etcd", harm: hindrance, strike: killingEtcd(on(data, (*disk).fill))},
 		{name: "full state disk, kill -9 etcd", harm: hindrance, strike: s.servesDespite(killingEtcd(on(state, (*disk).fill)))},
 		{name: "read-only data disk, kill -9 etcd", harm: hindrance, strike: killingEtcd(on(data, (*disk).protect))},
@@ -83,7 +84,7 @@ func (s *site) faults() []fault {
 			m.data.unmount()
 			return m.data.mount
 		})},
-		{name: "boot without the state disk", harm: hindrance, endsAgent: true, blanksNode: true, strike: whileOff(func(m *machine) func() {
+		{name: "boot without the state disk", harm: absence, endsAgent: true, blanksNode: true, strike: whileOff(func(m *machine) func() {
 			m.state.unmount()
 			return func() {
 				m.PowerOff()
@@ -122,6 +123,13 @@ func freeze(program harness.Program) strike {
 
 func on(which func(*machine) *disk, do func(*disk) (heal func())) strike {
 	return func(m, _ *machine) func() { return do(which(m)) }
+}
+
+func onBoth(do func(*disk) (heal func())) strike {
+	return func(m, _ *machine) func() {
+		healData, healState := do(m.data), do(m.state)
+		return func() { healData(); healState() }
+	}
 }
 
 // killingEtcd makes etcd start under a fault, which a running one might not notice.

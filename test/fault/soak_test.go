@@ -130,8 +130,7 @@ func (s *soak) round() {
 	recorder := history.Record(s.t.Context(), fmt.Sprintf("/history/%d/", s.tally.rounds), connections...)
 
 	blows := []fault{s.faults.deal(s.random), s.faults.deal(s.random)}
-	// A hindered member may well be down, and a short replaceAfter would be an order to remove it.
-	if patient := blows[0].harm == hindrance || blows[1].harm == hindrance; patient != s.patient {
+	if patient := blows[0].harm == absence || blows[1].harm == absence; patient != s.patient {
 		s.patient = patient
 		s.elder().Must("apply", "-f", s.spec())
 	}
@@ -202,7 +201,7 @@ func (s *soak) strike(f fault, victim *machine, meanwhile func()) {
 	}
 	excuse := s.excuse()
 	moment, hold := between(0, 800*time.Millisecond), between(0, 2*time.Second)
-	if s.random.IntN(4) == 0 || f.harm == slowness { // A slow link could mislead only if it lasts.
+	if s.random.IntN(4) == 0 || f.lasts {
 		hold = between(excuse, 2*excuse)
 	}
 	peer := pick(s.random, slices.DeleteFunc(slices.Clone(s.machines), func(m *machine) bool { return m == victim }))
