@@ -82,7 +82,9 @@ func TestFaults(t *testing.T) {
 	gauges := s.gauges()
 
 	for time.Since(s.began) < *duration || !s.works.dealtAll() || len(s.tally.faults) < len(s.faults.all) {
+		began := time.Now()
 		s.round()
+		s.explainIfSlow(began)
 		for _, g := range gauges {
 			g.values = append(g.values, g.measure())
 		}
@@ -171,6 +173,18 @@ func (s *soak) round() {
 	}
 	if _, blame := s.judge.verdict(); len(blame) > 0 {
 		s.t.Fatalf("quorate cost the quorum: %v", blame)
+	}
+}
+
+// explainIfSlow shows what a round waited for, if it took long.
+func (s *soak) explainIfSlow(began time.Time) {
+	if time.Since(began) < time.Minute {
+		return
+	}
+	for _, e := range s.elder().Events() {
+		if e.Time.After(began) {
+			s.t.Logf("    %s %s: %s", e.Time.Local().Format(time.TimeOnly), e.Kind, e.Message)
+		}
 	}
 }
 
