@@ -49,8 +49,8 @@ func readStateFiles(dir store.Dir) (stateFiles, error) {
 		f.secrets, err = nil, errors.New("it holds no secret")
 	}
 	judge(dir.Secrets(), err)
-	if f.secrets != nil {
-		f.held, _, err = record.Read(dir)
+	// Without the secrets, a sound record cannot be told from a damaged one.
+	if f.held, _, err = record.Read(dir); f.secrets != nil || errors.Is(err, store.ErrNewer) {
 		judge(dir.Record(), err)
 	}
 	f.orders, err = keeper.ReadOrders(dir)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/store"
 )
@@ -23,6 +24,12 @@ func Read(dir store.Dir) (Copy, pki.Secrets, error) {
 		return Copy{}, pki.Secrets{}, nil
 	} else if err != nil {
 		return Copy{}, pki.Secrets{}, err
+	}
+	// A newer format may be sealed in another way, so the seal cannot tell it from damage.
+	if f, err := store.Parse(sealed); err == nil {
+		if err := store.CheckFormat(f.Format, int(cluster.CurrentLevel)); err != nil {
+			return Copy{}, pki.Secrets{}, fmt.Errorf("cannot read %s: %w", dir.Record(), err)
+		}
 	}
 	secrets, err := store.Load[pki.Secrets](dir.Secrets())
 	if err != nil {
