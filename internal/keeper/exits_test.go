@@ -19,7 +19,7 @@ func TestRecentExits(t *testing.T) {
 		after time.Duration
 		want  cluster.KeeperStatus
 	}{
-		{2 * time.Minute, cluster.KeeperStatus{Member: 1, Revision: 2, RecentExits: 2, RecentKills: 1, LastExit: "second"}},
+		{2 * time.Minute, cluster.KeeperStatus{Member: 1, Revision: 2, RecentExits: 2, RecentKills: 1, LastExit: "second", LastExits: [3]cluster.Exit{1: {Killed: true}}}},
 		{2 * time.Minute, cluster.KeeperStatus{Member: 1, Revision: 3}},
 		{2 * time.Minute, cluster.KeeperStatus{Member: 9, Revision: 2}},
 		{cluster.ExitWindow, cluster.KeeperStatus{Member: 1, Revision: 2, RecentExits: 1, LastExit: "second"}},

@@ -53,6 +53,9 @@ func (k *keeper) tryStart(ctx context.Context) {
 		k.history = history{}
 		k.setWaits(cluster.DiskWait{})
 	}
+	if verdict.Action == gate.Join || verdict.Action == gate.Idle && k.orders.Stop == "" {
+		k.expectVolume()
+	}
 	k.status.Archives = cluster.Archives{}
 	switch verdict.Action {
 	case gate.Idle:

@@ -13,13 +13,14 @@ import (
 	"quorate.dev/quorate/internal/store"
 )
 
-// home is where etcd last served from. It tells a wiped data directory from an
-// empty mount point.
+// home is where etcd last served from, or else where it is to. It tells a wiped
+// data directory from an empty mount point.
 type home struct {
 	DataDir string         `json:"dataDir"`
 	Volume  datadir.Volume `json:"volume"`
 	// Member's log had committed up to Commit when it first served from the volume.
-	// A copy that was left under the mount point ends before that.
+	// A copy that was left under the mount point ends before that. Both are zero
+	// until etcd has served.
 	Member cluster.MemberID `json:"member"`
 	Commit uint64           `json:"commit"`
 }
@@ -28,13 +29,9 @@ func homeFile(dir store.Dir) string { return filepath.Join(dir.Keeper(), "volume
 
 // RememberVolume notes the volume from which a running etcd serves the member.
 func RememberVolume(dir store.Dir, dataDir string, member cluster.MemberID) error {
-	volume, err := datadir.VolumeOf(dataDir)
+	volume, err := volumeToNote(dir, dataDir)
 	if err != nil {
 		return err
-	}
-	if state, err := datadir.VolumeOf(string(dir)); err == nil && state.ID == volume.ID {
-		// The note is on the data's own filesystem, and moves with it.
-		volume.ID = ""
 	}
 	known, err := store.Load[home](homeFile(dir))
 	if errors.Is(err, store.ErrNewer) || known != nil && known.DataDir == dataDir && known.Volume == volume && known.Member == member {
@@ -45,6 +42,28 @@ func RememberVolume(dir store.Dir, dataDir string, member cluster.MemberID) erro
 		return store.Save(homeFile(dir), home{dataDir, volume, data.Member, data.Commit})
 	}
 	return nil
+}
+
+func volumeToNote(dir store.Dir, dataDir string) (datadir.Volume, error) {
+	volume, err := datadir.VolumeOf(dataDir)
+	if state, _ := datadir.VolumeOf(string(dir)); state.ID == volume.ID {
+		// The note is on the data's own filesystem, and moves with it.
+		volume.ID = ""
+	}
+	return volume, err
+}
+
+// expectVolume notes the volume of a node whose etcd has yet to serve, lest a
+// boot without it put the first member on the disk below.
+func (k *keeper) expectVolume() {
+	dataDir := k.orders.DataDir
+	known, err := store.Load[home](homeFile(k.Dir))
+	if err != nil || known != nil && known.DataDir == dataDir && known.Member != 0 {
+		return
+	}
+	if volume, err := volumeToNote(k.Dir, dataDir); err == nil && (known == nil || known.DataDir != dataDir || known.Volume != volume) {
+		_ = store.Save(homeFile(k.Dir), home{DataDir: dataDir, Volume: volume}) // It is noted again when etcd serves.
+	}
 }
 
 func (k *keeper) noteVolume(l *life) {
@@ -81,6 +100,9 @@ func missingVolume(dir store.Dir, dataDir string) (cluster.DiskWait, home) {
 		return cluster.DiskWait{}, *known
 	case err != nil:
 		return missing("the volume %s cannot be found (%v)", known.Volume, err), *known
+	case known.Member == 0 && len(now.MountPoint) > len(known.Volume.MountPoint):
+		// A volume that is mounted later over an unused directory hides nothing.
+		return cluster.DiskWait{}, *known
 	case now.MountPoint == known.Volume.MountPoint:
 		return missing("the data in %s was on the volume %s, and another is there, or none is mounted", dataDir, known.Volume), *known
 	default:

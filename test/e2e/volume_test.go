@@ -194,6 +194,29 @@ func TestMissingVolumeIsWaitedFor(t *testing.T) {
 	w.Verify()
 }
 
+func TestSpareWaitsForTheVolumeThatItJoinedWith(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, "voters: 1")
+	n := c.NewNode()
+	n.DataDir = c.Path("data")
+	v := newTestVolume(t, n.DataDir, "400m")
+	n.Start()
+	c.Join(n)
+	n.WaitKeeper(cluster.KeeperIdle)
+
+	n.PowerOff()
+	v.unmount()
+	n.Start()
+	waitDegradedFor(n, "VolumeMissing")
+	n.Must("apply", "-f", c.Spec("voters: 2"), "--no-wait")
+	waitNext(n, n.Name+" cannot join", "is not mounted")
+	v.mount()
+	c.WaitVoters(c.Nodes()...)
+	if data := datadir.Inspect(v.home); data.Kind != cluster.LogData {
+		t.Errorf("the volume holds %+v", data)
+	}
+}
+
 func TestDataMovedToAVolumeLeavesACopyThatIsNeverStarted(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 1, "")
