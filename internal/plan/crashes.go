@@ -77,8 +77,9 @@ func (v *view) crashing(n *cluster.Node) bool {
 	if k == nil || k.Lost {
 		return false
 	}
-	// Crashes also counts those on a revision that a rollback has just left.
-	onThis := k.Level == 0 || k.RecentExits >= crashLimit
+	// Crashes also counts those on a revision that a rollback has just left. Of an
+	// older keeper, only an etcd that is down shows that it crashes on this one.
+	onThis := k.RecentExits >= crashLimit || k.Level == 0 && k.State != cluster.KeeperStarting && k.State != cluster.KeeperRunning
 	return k.Crashes >= crashLimit && onThis && v.uptime(n) < unhealthyAfter || v.streak(n).crashes >= crashLimit
 }
 

@@ -60,7 +60,7 @@ func TestRollbackNeedsNoQuorum(t *testing.T) {
 	off.Start()
 	sameMembers(t, before, allRun(t, c, 3, "--max-txn-ops=200"))
 	wantHistory(t, n, "superseded", "failed", "current")
-	mentions(t, n.Must("rollback"), "the same as revision 1")
+	mentions(t, n.Must("rollback"), "every member runs revision 3") // Not back to the one that failed.
 	n.Run("apply", "-f", c.Spec(bad)).Fails(1, "revision 2 again", "a late bug")
 	w.Verify()
 	for _, n := range c.Nodes() {
@@ -90,6 +90,51 @@ func TestRollbackOutlivesItsCommandAndAPowerCut(t *testing.T) {
 	harness.Check(t, os.RemoveAll(other.Dir.Path("keeper", "rollback.json")))
 	c.Start(n, other)
 	sameMembers(t, before, allRun(t, c, 3, "--max-txn-ops=200"))
+	w.Verify()
+}
+
+func TestRollbackAndMergeBesideTheRelease(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	old := c.NewNode()
+	old.Binary = harness.Release(t)
+	old.Start()
+	c.Init(old, "-f", c.Spec(txnOps(200)))
+	n := c.Grow(2)[0]
+	before, w := c.WaitVoters(c.Nodes()...), c.Write()
+	if c.Leader() == old { // Unless an election has come in between.
+		n.Run("apply", "--merge", "-f", c.Spec("logLevel: warn")).Fails(1, "n1 coordinates", "too old")
+	}
+
+	bad, crash := crashesLater(t, c, stock.V37)
+	n.Must("apply", "-f", c.Spec(bad))
+	crash()
+	waitNext(n, "quorate rollback")
+	result := n.Run("rollback")
+	result.OK()
+	mentions(t, result.Stderr, "too old on n1")
+	sameMembers(t, before, allRun(t, c, 3, "--max-txn-ops=200"))
+	w.Verify()
+}
+
+func TestUpgradingQuorateEndsAnOutageThatTheReleaseCannot(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	n := c.NewNode()
+	n.Binary = harness.Release(t)
+	n.Start()
+	c.Init(n, "-f", c.Spec(txnOps(200)))
+	w := c.Write()
+	bad, crash := crashesLater(t, c, stock.V37)
+	n.Must("apply", "-f", c.Spec(bad))
+	crash()
+
+	n.Stop() // The keeper stays the release's.
+	n.Binary = harness.Binary(t)
+	n.Start()
+	waitNext(n, "quorate rollback")
+	n.Must("rollback")
+	allRun(t, c, 3, "--max-txn-ops=200")
 	w.Verify()
 }
 
