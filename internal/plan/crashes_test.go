@@ -182,3 +182,21 @@ func TestALaterRevisionEndsARollback(t *testing.T) {
 		t.Errorf("want it to hold only until each member's restart: %+v", turn)
 	}
 }
+
+func TestRestoreLeavesABadRevisionUnlessTheBackupNeedsIt(t *testing.T) {
+	for minor, want := range map[int]int64{6: 1, 7: 2} {
+		c := onRevision2(t, time.Minute, "n1", "n2", "n3")
+		c.rec.Revisions[1].Version.Minor = 7
+		c.crashOut("n1", "n2", "n3")
+		held := plan.Holdings{}
+		for id, s := range c.obs.Nodes {
+			s.Agent.Epoch = c.rec.Epoch
+			held[id] = cluster.Holding{Report: *s.Agent}
+		}
+		o, err := plan.Succeed(c.rec, &c.obs, held, cluster.Restore)
+		o.Fit(cluster.Version{Major: 3, Minor: minor})
+		if target := o.Amend(c.rec, &c.obs).Target; err != nil || o.Revision.Number != want || target != want || len(o.Warnings) != 1 {
+			t.Errorf("a backup of 3.%d starts on revision %d, toward %d: %v %v", minor, o.Revision.Number, target, o.Warnings, err)
+		}
+	}
+}
