@@ -100,7 +100,9 @@ func TestRebuildChecksForRoom(t *testing.T) {
 	empty := v.fill(68 << 20)
 	n.Start()
 
-	s := n.WaitStatus("status has the figures", func(s harness.Status) bool { return strings.Contains(s.Member(n.Name).Message, "old data and archives") })
+	s := n.WaitStatus("status has the figures", func(s harness.Status) bool {
+		return strings.Contains(s.Member(n.Name).Message, "old data and archives")
+	})
 	mentions(t, s.Member(n.Name).Message, "MiB of free disk", "a database of", "there is 68 MiB", n.DataDir)
 	if s.Condition(v1alpha1.Degraded).Reason != "NoRoomToJoin" || s.Member(n.Name).Role != v1alpha1.Spare {
 		t.Errorf("want a spare that waits for room: %v", s)
