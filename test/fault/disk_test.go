@@ -42,7 +42,10 @@ func (d *disk) unmount() {
 }
 
 // fill leaves no room on the disk until the returned function is called.
-func (d *disk) fill() (heal func()) {
+func (d *disk) fill() (heal func()) { return d.fillBut(0) }
+
+// fillBut is fill with some blocks left free.
+func (d *disk) fillBut(blocks uint64) (heal func()) {
 	d.t.Helper()
 	resize := func(size uint64) error {
 		return unix.Mount("", d.device, "", unix.MS_REMOUNT, fmt.Sprint("size=", size))
@@ -54,7 +57,7 @@ func (d *disk) fill() (heal func()) {
 			return err
 		}
 		// A size of zero would mean no limit.
-		return resize(max(usage.Blocks-usage.Bfree, 1) * uint64(usage.Bsize))
+		return resize(max(usage.Blocks-usage.Bfree+blocks, 1) * uint64(usage.Bsize))
 	})
 	return func() { harness.Check(d.t, resize(diskSize)) }
 }
