@@ -65,7 +65,7 @@ func (a *admission) enroll(req Enroll) error {
 	namesakes := a.v.nodes(func(n *cluster.Node) bool { return n.Name == req.Name && n != before })
 	switch {
 	case known != nil && known != before:
-		return fmt.Errorf("this node is a clone of %s at %s: it has the same node ID; give it an empty state directory", known.Name, known.Address)
+		return fmt.Errorf("this node is a clone of %s at %s: it has the same node ID; run `quorate reset` here, and join again", known.Name, known.Address)
 	case known != nil:
 		a.note("NodeJoined", known, "%s joined again", known.Name)
 		return nil
