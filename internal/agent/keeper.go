@@ -47,6 +47,8 @@ func (w *keeperWatch) run(t *tenure) {
 		switch {
 		case doomed:
 			t.replaceKeeper(&watchdog, "it was frozen")
+		case still >= frozenLooks:
+			t.withdrawRestart()
 		case status == nil || status.Level.OrFirst() > cluster.FirstLevel:
 		case status.Waits.Fault != "" && status.EtcdPID == 0:
 			t.replaceKeeper(&watchdog, "it is of an older quorate, and took a fault of the disk for lost data")
@@ -78,6 +80,13 @@ func (t *tenure) mayEndKeeper(still int) bool {
 	t.mu.Unlock()
 	rec := t.replica.Get().Record
 	return latest != nil && time.Since(latest.At) < plan.FreshFor(rec, latest) && plan.MayEndKeeper(rec, latest)
+}
+
+// withdrawRestart has the keeper's orders follow the record again, if the planner says so.
+func (t *tenure) withdrawRestart() {
+	if r := t.steered.Load(); r != nil && plan.WithdrawsRestart(r.rec.Record, r.obs) {
+		t.update(func(l *local) { l.duty = plan.Duty(t.self(r.rec.Record), cluster.Duty{}) })
+	}
 }
 
 // etcdRefuses reports whether nothing listens for the member's clients. The data

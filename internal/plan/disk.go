@@ -121,6 +121,17 @@ func MayEndKeeper(rec *cluster.Record, obs *cluster.Observation) bool {
 	return silent && !v.quorum() || (silent || v.restarting(n)) && v.cannotStop(n, true) == ""
 }
 
+// WithdrawsRestart reports whether the observer takes back a restart that its
+// frozen keeper has not begun, and that is no longer safe. The keeper could thaw
+// at any moment, and would then stop etcd on the strength of old probes.
+func WithdrawsRestart(rec *cluster.Record, obs *cluster.Observation) bool {
+	v, n := newView(rec, obs), rec.Node(obs.Self)
+	if n == nil || !v.keeperFrozen(n) || !v.restarting(n) || v.keeper(n) == nil {
+		return false
+	}
+	return v.keeper(n).Run == n.Run && v.following(n) && v.cannotStop(n, true) != ""
+}
+
 // unexplained returns for how long a voter has been down without a word from its
 // node. One that waited for its disk must outlast a reboot, and its own start.
 func (v *view) unexplained(n *cluster.Node) time.Duration {

@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
+	"quorate.dev/quorate/internal/store"
 	"quorate.dev/quorate/test/harness"
 )
 
@@ -118,6 +119,37 @@ func TestFrozenKeeperIsReplacedOnlyIfTheQuorumHolds(t *testing.T) {
 		t.Error("the frozen keeper is still there")
 	}
 	w.Verify()
+}
+
+func TestThawedKeeperTakesNoRestartThatWouldCostTheQuorum(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, "")
+	n := c.Follower()
+	off := harness.Without(c.Nodes(), n, c.Leader())[0]
+	run, serves := n.Keeper().Run, noRestart(t, n)
+	awaitOrders := func(what string, restart bool) {
+		harness.Eventually(t, what, func() error {
+			orders, err := store.Load[cluster.Orders](n.Dir.Orders())
+			if err == nil && (orders.Run != run) != restart {
+				err = fmt.Errorf("they are for run %d, and etcd's is %d", orders.Run, run)
+			}
+			return err
+		})
+	}
+	n.Freeze(harness.Keeper)
+	n.Must("restart", n.Name, "--no-wait")
+	awaitOrders("the restart is ordered", true)
+	off.PowerOff()
+	awaitOrders("the order is withdrawn", false)
+	n.Thaw()
+	waitNext(n, off.Name+" is down")
+	serves()
+
+	off.Start()
+	n.Must("wait")
+	if n.Keeper().Run == run {
+		t.Error("the restart was forgotten")
+	}
 }
 
 func TestReleasedKeeperIsReplacedAtItsNextRestart(t *testing.T) {
