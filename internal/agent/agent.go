@@ -140,7 +140,7 @@ func (a *agent) start(hold *tenancy) error {
 	hold.server = a.routes()
 	a.run(func() error { return a.serveNodes(hold.server, nodes) })
 	if err := hold.openSocket(); err != nil {
-		if !a.hasCluster(&files) {
+		if !a.hasCluster() {
 			return err
 		}
 		slog.Error("commands cannot reach this agent", "error", err)

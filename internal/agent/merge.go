@@ -5,22 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"quorate.dev/quorate/internal/agentapi"
-	"quorate.dev/quorate/internal/pace"
 	"quorate.dev/quorate/internal/plan"
 )
 
 // merge hands a merge to whichever node coordinates.
 func (t *tenure) merge(ctx context.Context, req agentapi.MergeRequest) (agentapi.MergeReply, error) {
-	began := time.Now()
-	for pause := eager; ; pause = min(2*pause, heartbeat/4) {
-		reply, err := t.forwardMerge(ctx, req, pause == eager)
-		if !agentapi.Unavailable(err) || time.Since(began) > t.replica.Get().Stretch(submitPatience) || !pace.Sleep(ctx, pause) {
-			return reply, err
-		}
-	}
+	return untilCoordinated(ctx, t, func(first bool) (agentapi.MergeReply, error) { return t.forwardMerge(ctx, req, first) })
 }
 
 func (t *tenure) forwardMerge(ctx context.Context, req agentapi.MergeRequest, first bool) (agentapi.MergeReply, error) {

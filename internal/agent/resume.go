@@ -21,7 +21,7 @@ func (a *agent) resume(f *stateFiles) (*standby, error) {
 	if f.held.Record == nil && (f.founding != nil || f.isDamaged(foundingFile(a.Dir))) {
 		return nil, a.resumeFounding(f.founding)
 	}
-	if !a.hasCluster(f) {
+	if !a.hasCluster() {
 		return nil, nil
 	}
 	a.replacePins()
@@ -54,7 +54,7 @@ func (a *agent) resume(f *stateFiles) (*standby, error) {
 
 // hasCluster tells a node that has lost files from an idle one. Secrets alone are
 // what an interrupted join leaves.
-func (a *agent) hasCluster(f *stateFiles) bool {
+func (a *agent) hasCluster() bool {
 	if exists(a.Dir.Record()) || exists(a.Dir.Orders()) {
 		return true
 	}

@@ -27,7 +27,7 @@ func rollbackFile(dir store.Dir) string { return dir.Path("keeper", "rollback.js
 // rollBack begins a rollback here. The other agents learn of it from this node's report.
 func (t *tenure) rollBack(ctx context.Context, req agentapi.RollBackRequest) (reply agentapi.RollBackReply, err error) {
 	r := t.look()
-	p, err := plan.PlanRollback(r.rec.Record, r.obs, req.To, req.By)
+	p, err := plan.JudgeRollback(r.rec.Record, r.obs, req.To, req.By)
 	if _, notNow := errors.AsType[plan.NotNowError](err); notNow {
 		return reply, agentapi.TryAgain(err)
 	} else if errors.Is(err, plan.ErrUseQuorum) {

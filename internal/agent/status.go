@@ -163,19 +163,18 @@ func (a *agent) await(ctx context.Context, req agentapi.AwaitRequest) (plan.Prog
 }
 
 func (a *agent) progress(goal plan.Goal, look func(*tenure) *round) plan.Progress {
-	t := a.current.Load()
+	t, s := a.current.Load(), a.standby.Load()
 	switch {
 	case t == nil && goal.Kind == plan.Left && goal.Node == a.identity.ID:
 		return plan.Progress{Done: true, Message: a.Name + " has left the cluster"}
 	case t == nil && goal.Kind == plan.Released:
 		return a.released()
+	case t == nil && s != nil:
+		return plan.Progress{Failed: goal.Kind != plan.Settled, Message: s.why}
 	case t == nil && goal.Kind == plan.Settled:
-		if s := a.standby.Load(); s != nil {
-			return plan.Progress{Message: s.why}
-		}
 		return plan.Progress{Message: "this node belongs to no cluster"}
 	case t == nil:
-		return plan.Progress{Failed: true, Message: "this node has left the cluster; ask another"}
+		return plan.Progress{Failed: true, Message: "this node has left the cluster, or its state directory is not mounted; ask another"}
 	case t.self(t.replica.Get().Record) == nil:
 		return plan.Progress{Message: "cleaning up this node"}
 	}

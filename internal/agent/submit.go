@@ -17,6 +17,8 @@ import (
 const (
 	// submitPatience outlasts an election and a change of coordinator.
 	submitPatience = 10 * time.Second
+	// lastAttempt is time enough for a pause and a round of probes.
+	lastAttempt = heartbeat * 3 / 2
 	// coordinateTimeout bounds a request that checks nothing on the nodes.
 	coordinateTimeout = 6 * time.Second
 )
@@ -27,11 +29,20 @@ func (t *tenure) submit(ctx context.Context, req plan.Request) (plan.Receipt, er
 		return plan.Receipt{}, err
 	}
 	req.Level = agentapi.CallerLevel(ctx)
-	began := time.Now()
+	return untilCoordinated(ctx, t, func(first bool) (plan.Receipt, error) { return t.forward(ctx, req, first) })
+}
+
+// untilCoordinated repeats an attempt while there is no coordinator to take it. It
+// gives up before the caller does, who would otherwise never learn why.
+func untilCoordinated[Reply any](ctx context.Context, t *tenure, attempt func(first bool) (Reply, error)) (Reply, error) {
+	end := time.Now().Add(t.replica.Get().Stretch(submitPatience))
+	if deadline, ok := ctx.Deadline(); ok && deadline.Add(-lastAttempt).Before(end) {
+		end = deadline.Add(-lastAttempt)
+	}
 	for pause := eager; ; pause = min(2*pause, heartbeat/4) {
-		receipt, err := t.forward(ctx, req, pause == eager)
-		if !agentapi.Unavailable(err) || time.Since(began) > t.replica.Get().Stretch(submitPatience) || !pace.Sleep(ctx, pause) {
-			return receipt, err
+		reply, err := attempt(pause == eager)
+		if !agentapi.Unavailable(err) || time.Now().After(end) || !pace.Sleep(ctx, pause) {
+			return reply, err
 		}
 	}
 }

@@ -143,11 +143,12 @@ func backupNotes(s *v1alpha1.BackupStatus) (notes [][2]string) {
 	if s.Last != nil {
 		text = fmt.Sprintf("%s, revision %d, %s", utc(s.Last.Time.Time), s.Last.Revision, s.Last.Location)
 	}
-	if s.Error != "" {
+	switch {
+	case s.Error != "":
 		text += "; failing: " + s.Error
-	} else if s.DestinationError != "" {
+	case s.DestinationError != "":
 		text += "; " + s.DestinationError
-	} else if s.Next != nil {
+	case s.Next != nil:
 		text += "; the next is due at " + utc(s.Next.Time)
 	}
 	notes = append(notes, [2]string{"Backup", text})

@@ -105,6 +105,9 @@ func (n Node) peers(outlooks []outlook) []Finding {
 	for _, p := range n.closedPorts(outlooks) {
 		from := strings.Join(p.from, ", ")
 		report, advice := c.failf, fmt.Sprintf("run doctor on %s too, and check that no firewall blocks TCP from %s to %s", p.of, from, p.At)
+		if p.Port != reach.Agent && p.Port != reach.Metrics && etcdIsDown(outlooks, p.of) {
+			advice = fmt.Sprintf("the etcd of %s does not serve; `quorate status` says why", p.of)
+		}
 		if p.Port == reach.Metrics {
 			report, advice = c.warnf, "only Prometheus needs that port, so check that it can reach "+p.At
 		}
@@ -140,4 +143,11 @@ func (n Node) address(ctx context.Context) []Finding {
 		return c.warnf(advice, "%s", why)
 	}
 	return nil
+}
+
+// etcdIsDown reports whether a node's own agent says that no etcd runs there.
+func etcdIsDown(outlooks []outlook, name string) bool {
+	return slices.ContainsFunc(outlooks, func(o outlook) bool {
+		return slices.ContainsFunc(o.trips, func(t reach.Trip) bool { return t.Name == name && t.EtcdDown })
+	})
 }

@@ -169,6 +169,9 @@ func (k *keeper) onExit() {
 		k.wait(cluster.KeeperWaiting, wait.Message, pulse)
 		return
 	}
+	if line := etcdlog.LastPlainLine(k.output.tail()); death.Cause == "" && line != "" && !l.signalled() {
+		death.Cause = l.cmd.ProcessState.String() + ": " + line
+	}
 	death.Cause = cmp.Or(death.Cause, l.cmd.ProcessState.String())
 	// One kill from outside says nothing about a change; a second may be the
 	// kernel's, for memory.

@@ -150,11 +150,11 @@ func TestRollbackCrossesAMinorVersionOnlyWhileAMemberHasNotMoved(t *testing.T) {
 	c := onRevision2(t, time.Minute, "n2", "n3")
 	c.rec.Revisions[1].Version.Minor++
 	c.crashOut("n2", "n3")
-	if p, err := plan.PlanRollback(c.rec, &c.obs, 0, "a test"); err != nil || p.Rollback.To != 1 || p.Rollback.Failed == nil {
+	if p, err := plan.JudgeRollback(c.rec, &c.obs, 0, "a test"); err != nil || p.Rollback.To != 1 || p.Rollback.Failed == nil {
 		t.Errorf("got %+v and %v", p, err)
 	}
 	c.obs.Nodes["n1"].Agent.Duty = cluster.Duty{Member: c.rec.Node("n1").Member, Run: 9, Revision: 2}
-	if _, err := plan.PlanRollback(c.rec, &c.obs, 0, "a test"); err == nil || !strings.Contains(err.Error(), "quorate restore") {
+	if _, err := plan.JudgeRollback(c.rec, &c.obs, 0, "a test"); err == nil || !strings.Contains(err.Error(), "quorate restore") {
 		t.Errorf("with the last member on its way, got %v", err)
 	}
 }
@@ -163,11 +163,11 @@ func TestRollbackNamesAgentsThatAreTooOld(t *testing.T) {
 	c := onRevision2(t, time.Minute, "n1", "n2", "n3")
 	c.crashOut("n1", "n2", "n3")
 	c.obs.Nodes["n3"].Agent.Level = 0
-	if p, err := plan.PlanRollback(c.rec, &c.obs, 0, "a test"); err != nil || !strings.Contains(strings.Join(p.Warnings, ""), "too old on n3") {
+	if p, err := plan.JudgeRollback(c.rec, &c.obs, 0, "a test"); err != nil || !strings.Contains(strings.Join(p.Warnings, ""), "too old on n3") {
 		t.Errorf("got %+v and %v", p, err)
 	}
 	c.obs.Nodes["n2"].Agent.Level = 0
-	if _, err := plan.PlanRollback(c.rec, &c.obs, 0, "a test"); err == nil || !strings.Contains(err.Error(), "upgrade quorate on n2 and n3") {
+	if _, err := plan.JudgeRollback(c.rec, &c.obs, 0, "a test"); err == nil || !strings.Contains(err.Error(), "upgrade quorate on n2 and n3") {
 		t.Errorf("got %v", err)
 	}
 }

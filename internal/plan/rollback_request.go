@@ -20,9 +20,9 @@ type RollbackPlan struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// PlanRollback judges a rollback to a revision, or with zero to the good one before
+// JudgeRollback judges a rollback to a revision, or with zero to the good one before
 // what the members run. It returns ErrUseQuorum unless that must go from agent to agent.
-func PlanRollback(rec *cluster.Record, obs *cluster.Observation, number int64, by string) (RollbackPlan, error) {
+func JudgeRollback(rec *cluster.Record, obs *cluster.Observation, number int64, by string) (RollbackPlan, error) {
 	v := newView(rec, obs)
 	// A quorum that comes and goes could record the rollback, but not see it through.
 	fleeting := len(filter(v.voters(), func(n *cluster.Node) bool { return v.crashing(n) && v.keeper(n).Crashes >= crashLimit })) >= cluster.Quorum(len(v.voters()))

@@ -70,12 +70,13 @@ func TestStatusIsConsistentAndHidesNothing(t *testing.T) {
 }
 
 func (s told) String() string {
-	text := fmt.Sprintf("after %v (paused: %t)", s.Mishaps, s.Record.Spec.Paused)
+	text := new(strings.Builder)
+	fmt.Fprintf(text, "after %v (paused: %t)", s.Mishaps, s.Record.Spec.Paused)
 	for _, m := range s.Members {
-		text += fmt.Sprintf("\n%s %s %s %s", m.Name, m.Role, m.Health, m.Message)
+		fmt.Fprintf(text, "\n%s %s %s %s", m.Name, m.Role, m.Health, m.Message)
 	}
 	for _, c := range s.Conditions {
-		text += fmt.Sprintf("\n%s=%s %s", c.Type, c.Status, c.Message)
+		fmt.Fprintf(text, "\n%s=%s %s", c.Type, c.Status, c.Message)
 	}
 	return fmt.Sprintf("%s\nproblems: %+v\nnext: %s", text, s.Problems, s.Next)
 }

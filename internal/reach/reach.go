@@ -46,6 +46,8 @@ const (
 type Trip struct {
 	Name     string    `json:"name"`
 	Failures []Failure `json:"failures,omitempty"`
+	// EtcdDown is set if its agent says that its keeper runs no etcd that serves.
+	EtcdDown bool `json:"etcdDown,omitempty"`
 	// RTT is the quickest round trip.
 	RTT time.Duration `json:"rtt,omitempty"`
 	// Skew is how far its clock is ahead; nil if it could not be asked.
@@ -170,6 +172,7 @@ func (v Visitor) askAgent(ctx context.Context, n cluster.Node, t *Trip) error {
 			return fmt.Errorf("another node answers there, whose own address is %s", report.Address)
 		case err == nil && (t.Skew == nil || rtt < t.RTT):
 			t.RTT, t.Skew = rtt, new(report.Time.Sub(sent.Add(rtt/2)))
+			t.EtcdDown = report.Keeper != nil && report.Keeper.State != cluster.KeeperRunning
 		}
 	}
 	return nil

@@ -123,6 +123,10 @@ func validateArgs(args map[string]string) error {
 // validateCiphers wants a suite that fits the members' certificates. etcd starts
 // without one, and quorate's own calls use TLS 1.3, so nothing else would notice.
 func validateCiphers(suites string) error {
+	if first, _, _ := strings.Cut(suites, ","); first != "" && !strings.HasPrefix(first, "TLS_") {
+		return fmt.Errorf("spec.etcd.extraArgs.cipher-suites must use IANA's names, such as %s, and not OpenSSL's: %q",
+			tls.CipherSuiteName(tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256), first)
+	}
 	return require(suites == "" || strings.Contains(suites, "TLS_ECDHE_ECDSA_"), "spec.etcd.extraArgs.cipher-suites",
 		"would shut out every TLS 1.2 client: the members' certificates have ECDSA keys, and these suites are for RSA keys or for TLS 1.3; add %s",
 		tls.CipherSuiteName(tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256))

@@ -172,7 +172,7 @@ func TestStateDirectoryOutlivesItsEtcd(t *testing.T) {
 	m.WaitServing()
 	adopt()
 	sameMembers(t, before, c.WaitVoters(m.Node))
-	mustHaveKey(t, m.Node, "key")
+	mustHaveKey(t, m.Node)
 }
 
 func TestAnotherClustersCertificatesAreLeftAlone(t *testing.T) {

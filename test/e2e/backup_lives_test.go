@@ -27,6 +27,7 @@ type reusedHost struct {
 }
 
 func newReusedHost(t *testing.T) *reusedHost {
+	t.Helper()
 	c := legacy.New(t, stock.V37, 1)
 	return &reusedHost{Member: c.Members[0], t: t, site: c, destination: c.Path("backups")}
 }

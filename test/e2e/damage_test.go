@@ -58,9 +58,9 @@ func waitReason(n *harness.Node, reason string) harness.Status {
 	return n.WaitStatus("status says "+reason, func(s harness.Status) bool { return s.Condition(v1alpha1.Degraded).Reason == reason })
 }
 
-func mustHaveKey(t *testing.T, n *harness.Node, key string) {
+func mustHaveKey(t *testing.T, n *harness.Node) {
 	t.Helper()
-	mentions(t, n.Must("etcdctl", "get", key, "--print-value-only"), "kept")
+	mentions(t, n.Must("etcdctl", "get", "key", "--print-value-only"), "kept")
 }
 
 func TestDamagedStateFilesAreMended(t *testing.T) {
@@ -96,7 +96,7 @@ func TestDamagedStateFilesAreMended(t *testing.T) {
 					return nil
 				})
 				sameMembers(t, before, c.WaitVoters(n))
-				mustHaveKey(t, n, "key")
+				mustHaveKey(t, n)
 				if name != "missing" && slices.Contains(paths, n.Dir.Record()) && !keptAside(n, "record.json", bad) {
 					t.Error("the damaged record was not kept")
 				}
@@ -164,5 +164,5 @@ func TestLoneNodeThatLostItsSecretsIsRestored(t *testing.T) {
 		t.Fatalf("want one archive, got %v: %v", archives, err)
 	}
 	n.Must("restore", datadir.Database(archives[0]), "--yes")
-	mustHaveKey(t, n, "key")
+	mustHaveKey(t, n)
 }

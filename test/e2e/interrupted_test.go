@@ -93,7 +93,7 @@ func TestUpResumesWithDamagedFiles(t *testing.T) {
 
 	damageFiles(t, zeroedFile, c.Path(".quorate", "up.json"), n.Dir.Record())
 	up("--port", fmt.Sprint(address.Port))
-	mustHaveKey(t, n, "key")
+	mustHaveKey(t, n)
 	if s := n.Status(); len(s.Members) != 1 {
 		t.Errorf("want the cluster's own shape: %v", s)
 	}

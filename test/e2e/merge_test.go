@@ -94,6 +94,7 @@ func TestSettingsThatNoClientCouldUseAreRefused(t *testing.T) {
 	}
 	const forRSA = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
 	n.Run("apply", "-f", suites(forRSA+",TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384")).Fails(1, "cipher-suites", "ECDSA", "RSA keys")
+	n.Run("apply", "-f", suites("ECDHE-ECDSA-AES128-GCM-SHA256")).Fails(1, "cipher-suites", "OpenSSL")
 	n.Run("apply", "-f", c.Spec("kubernetes: {etcdServers: All}")).Fails(1, "etcdServers", "Local or AllVoters")
 	wantHistory(t, n, "current")
 	n.Must("apply", "-f", suites(forRSA+",TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"))

@@ -73,21 +73,25 @@ func TestResetNodeFoundsAnew(t *testing.T) {
 	t.Parallel()
 	for name, prepare := range map[string]func(*testing.T, *harness.Node){
 		"with the agent stopped": func(t *testing.T, n *harness.Node) {
+			t.Helper()
 			n.Stop()
 			mentions(t, n.Must("reset", "--dry-run"), "last copy")
 		},
 		"with every file zeroed": func(t *testing.T, n *harness.Node) {
+			t.Helper()
 			n.Stop()
 			n.Freeze(harness.Keeper)
 			damageFiles(t, zeroedFile, append(derivedFiles(t, n), n.Dir.Secrets())...)
 		},
 		"with the state lost under the keeper": func(t *testing.T, n *harness.Node) {
+			t.Helper()
 			n.Stop()
 			harness.Check(t, errors.Join(os.Remove(n.Dir.Record()), os.Remove(n.Dir.Secrets()), os.RemoveAll(n.Dir.Keeper()), os.RemoveAll(n.Dir.Path("claim.json"))))
 			n.Start()
 			refused(t, n.Run("init"), "quorate reset")
 		},
 		"after a reset that was killed": func(t *testing.T, n *harness.Node) {
+			t.Helper()
 			n.Stop()
 			// An etcd that does not end holds the reset up.
 			n.Freeze(harness.Etcd)

@@ -10,6 +10,7 @@ import (
 
 // rising returns a check that a write gets a higher revision than the one before.
 func rising(t *testing.T) func(*harness.Node) int64 {
+	t.Helper()
 	var seen int64
 	return func(n *harness.Node) int64 {
 		t.Helper()

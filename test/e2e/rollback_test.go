@@ -14,13 +14,13 @@ import (
 
 // crashesLater returns a spec whose etcd serves well, and what makes it crash on
 // every node that runs, and at each start from then on.
-func crashesLater(t *testing.T, c *harness.Cluster, release stock.Release) (spec string, crash func()) {
+func crashesLater(t *testing.T, c *harness.Cluster) (spec string, crash func()) {
 	t.Helper()
 	name := "late-" + rand.Text()
 	binary := program(t, c, name, fmt.Sprintf(`#!/bin/sh
-case "$*" in *--name=*) [ ! -e %q ] || { echo "panic: a late bug" >&2; exit 2; }; esac
+case "$*" in *--name=*) [ ! -e %q ] || { echo "a late bug" >&2; exit 127; }; esac
 exec %q "$@"
-`, c.Path(name+".bites"), stock.Etcd(t, release)))
+`, c.Path(name+".bites"), stock.Etcd(t, stock.V37)))
 	return "etcd: {binary: " + binary + "}", func() {
 		c.File(name+".bites", "")
 		var running []*harness.Node
@@ -41,12 +41,14 @@ func TestRollbackNeedsNoQuorum(t *testing.T) {
 	c := harness.Start(t, 3, txnOps(200))
 	before, w := c.Status(), c.Write()
 	n, other, off := c.Nodes()[0], c.Nodes()[1], c.Nodes()[2]
-	bad, crash := crashesLater(t, c, stock.V37)
+	bad, crash := crashesLater(t, c)
 	n.Must("apply", "-f", c.Spec(bad))
 	w.Progress()
 	off.PowerOff()
 	crash()
 	waitNext(n, "revision 2", "a late bug", "quorate rollback")
+	n.Run("restart", "--timeout", "3s").Fails(1, "no quorum")
+	mentions(t, n.Run("doctor").Stdout, "the etcd of n2 does not serve")
 
 	other.Stop()
 	n.Run("rollback").Fails(1, "nothing was changed", "bring back", "n2", "n3")
@@ -78,7 +80,7 @@ func TestRollbackOutlivesItsCommandAndAPowerCut(t *testing.T) {
 	c := harness.Start(t, 2, txnOps(200))
 	before, w := c.Status(), c.Write()
 	n, other := c.Nodes()[0], c.Nodes()[1]
-	bad, crash := crashesLater(t, c, stock.V37)
+	bad, crash := crashesLater(t, c)
 	n.Must("apply", "-f", c.Spec(bad))
 	crash()
 	waitNext(n, "quorate rollback")
@@ -106,7 +108,7 @@ func TestRollbackAndMergeBesideTheRelease(t *testing.T) {
 		n.Run("apply", "--merge", "-f", c.Spec("logLevel: warn")).Fails(1, "n1 coordinates", "too old")
 	}
 
-	bad, crash := crashesLater(t, c, stock.V37)
+	bad, crash := crashesLater(t, c)
 	n.Must("apply", "-f", c.Spec(bad))
 	crash()
 	waitNext(n, "quorate rollback")
@@ -125,7 +127,7 @@ func TestUpgradingQuorateEndsAnOutageThatTheReleaseCannot(t *testing.T) {
 	n.Start()
 	c.Init(n, "-f", c.Spec(txnOps(200)))
 	w := c.Write()
-	bad, crash := crashesLater(t, c, stock.V37)
+	bad, crash := crashesLater(t, c)
 	n.Must("apply", "-f", c.Spec(bad))
 	crash()
 
@@ -153,7 +155,7 @@ func TestNewEpochLeavesABadRevision(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 2, txnOps(200))
 	w, n, gone := c.Write(), c.Nodes()[0], c.Nodes()[1]
-	bad, crash := crashesLater(t, c, stock.V37)
+	bad, crash := crashesLater(t, c)
 	n.Must("apply", "-f", c.Spec(bad))
 	w.Progress()
 	gone.PowerOff()
@@ -176,7 +178,7 @@ func TestNoRollbackToAnEtcdThatCannotOpenTheData(t *testing.T) {
 	c := harness.Start(t, 1, releaseSpec(t, stock.V36))
 	n := c.Any()
 	n.Must("etcdctl", "put", "kept", "through it all")
-	bad, crash := crashesLater(t, c, stock.V37)
+	bad, crash := crashesLater(t, c)
 	n.Must("apply", "-f", c.Spec(bad))
 	crash()
 	waitNext(n, "revision 2", "quorate restore")

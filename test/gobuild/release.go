@@ -24,7 +24,7 @@ var release = sync.OnceValues(func() (string, error) {
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(source)
+		defer func() { _ = os.RemoveAll(source) }()
 		if err := run(ctx, root, "git", "archive", "-o", filepath.Join(source, "source.tar"), ReleaseCommit); err != nil {
 			return fmt.Errorf("the tests need the release in git's history; in a shallow clone, run `git fetch --unshallow`: %w", err)
 		}

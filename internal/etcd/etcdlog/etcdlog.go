@@ -85,6 +85,16 @@ func Explain(output []byte) Death {
 	return Death{Cause: tidy(hint)}
 }
 
+// LastPlainLine returns the last line of some output, unless etcd's logger wrote
+// it. It is all that a loader or a wrapper script says of its failure.
+func LastPlainLine(output []byte) string {
+	output = bytes.TrimSpace(output)
+	if line := output[bytes.LastIndexByte(output, '\n')+1:]; !json.Valid(line) {
+		return tidy(string(line))
+	}
+	return ""
+}
+
 // entry is a line of etcd's logger.
 type entry struct{ Level, Msg, Error string }
 
