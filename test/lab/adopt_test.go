@@ -122,7 +122,7 @@ func uninstall(l lab) {
 	etcds, keepers := l.running("etcd"), l.running("quorate", "keeper")
 	l.whileWriting(l.nodes(), func() {
 		agents := l.running("quorate", "agent")
-		l.loadQuorate(upgraded)
+		l.loadQuorate(upgraded, harness.Binary(l))
 		l.install(upgraded)
 		l.await("each agent is replaced", func() error {
 			for n, p := range l.running("quorate", "agent") {
@@ -147,19 +147,24 @@ func uninstall(l lab) {
 	l.same("the keepers", keepers, l.running("quorate", "keeper"))
 }
 
+func (l lab) awaitReleased() {
+	l.Helper()
+	l.await("no agent and no keeper is left", func() error {
+		for _, n := range l.nodes() {
+			_, err := os.Stat(l.path(n, kubeadm.DefaultDir.Manifest(kubeadm.Agent)))
+			if !errors.Is(err, fs.ErrNotExist) || len(l.processes(n, "quorate", "agent"))+len(l.processes(n, "quorate", "keeper")) > 0 {
+				return fmt.Errorf("%s has one", n)
+			}
+		}
+		return nil
+	})
+}
+
 func release(l lab) {
 	etcd := l.settled()
 	l.whileWriting(l.nodes(), func() {
 		l.must(l.quorate(n1, "release", "--yes"))
-		l.await("no agent and no keeper is left", func() error {
-			for _, n := range l.nodes() {
-				_, err := os.Stat(l.path(n, kubeadm.DefaultDir.Manifest(kubeadm.Agent)))
-				if !errors.Is(err, fs.ErrNotExist) || len(l.processes(n, "quorate", "agent"))+len(l.processes(n, "quorate", "keeper")) > 0 {
-					return fmt.Errorf("%s has one", n)
-				}
-			}
-			return nil
-		})
+		l.awaitReleased()
 	})
 	l.etcdRunsWith(kubeadmFlag)
 	for _, n := range l.nodes() {

@@ -26,10 +26,7 @@ func chart(l lab) {
 	l.must(l.run("", "make", "-C", root, "dist", "DIST="+dist, "VERSION="+version, "IMAGE="+image, "ARCHES="+runtime.GOARCH))
 	l.must(l.script("load", built("-image.tar")))
 
-	l.must(l.run(l.must(l.run("", harness.Binary(l), "manifests")), "./lab.sh", "exec", string(hub), "kubectl", "delete", "--ignore-not-found", "-f", "-"))
-	for _, n := range l.nodes() {
-		harness.Check(l, os.RemoveAll(l.path(n, manifests.StateDir)))
-	}
+	l.purge()
 	l.must(l.run("", "cp", built("-linux-"+runtime.GOARCH), l.path(n1, "/root/quorate")))
 	l.doctorPasses("/root/quorate", "adopt")
 
@@ -50,6 +47,17 @@ func chart(l lab) {
 	l.must(l.kubectl("get", "etcd", "cluster"))
 	l.must(l.quorate(n1, "wait"))
 	l.same("etcd's processes", etcds, l.running("etcd"))
+	l.must(l.quorate(n1, "release", "--yes"))
+	l.awaitReleased()
+}
+
+// purge takes every trace of quorate out of a released cluster.
+func (l lab) purge() {
+	l.Helper()
+	l.must(l.run(l.must(l.run("", harness.Binary(l), "manifests")), "./lab.sh", "exec", string(hub), "kubectl", "delete", "--ignore-not-found", "-f", "-"))
+	for _, n := range l.nodes() {
+		harness.Check(l, os.RemoveAll(l.path(n, manifests.StateDir)))
+	}
 }
 
 // doctorPasses has doctor make a check on n1, and find no problem but for the

@@ -27,15 +27,19 @@ import (
 	"quorate.dev/quorate/test/harness"
 )
 
+const callTimeout = 2 * time.Second
+
 // api returns a client of one node's API server, or for the hub of the load balancer.
-func (l lab) api(n node) *kubernetes.Clientset {
+func (l lab) api(n node) *kubernetes.Clientset { return l.apiWithin(n, callTimeout) }
+
+func (l lab) apiWithin(n node, timeout time.Duration) *kubernetes.Clientset {
 	l.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(l.dir, "nodes", "admin.conf"))
 	harness.Check(l, err)
 	if n != hub {
 		config.Host = "https://" + n.ip() + ":6443"
 	}
-	config.Dial, config.Timeout, config.QPS, config.WarningHandler = l.dial, 2*time.Second, -1, rest.NoWarnings{}
+	config.Dial, config.Timeout, config.QPS, config.WarningHandler = l.dial, timeout, -1, rest.NoWarnings{}
 	// A new connection finds an API server that is back sooner than a failed ping does.
 	config.NextProtos = []string{"http/1.1"}
 	client, err := kubernetes.NewForConfig(config)
@@ -55,15 +59,20 @@ func (l lab) awaitAgents(image string) {
 	l.must(l.kubectl("wait", "--for=condition=Established", "crd/etcds.quorate.dev"))
 	l.must(l.kubectl("-n", manifests.Namespace, "rollout", "status", "--timeout="+patience.String(), "daemonset/"+manifests.Operator))
 	for _, n := range l.nodes() {
-		l.await("the agent answers on "+string(n), func() error {
-			if _, err := l.kubectl("-n", metav1.NamespaceSystem, "wait", "pod/quorate-agent-"+string(n), "--timeout=5s",
-				"--for=jsonpath={.spec.containers[0].image}="+image); err != nil {
-				return err
-			}
-			_, err := l.quorate(n, "status")
-			return err
-		})
+		l.awaitAgent(n, image)
 	}
+}
+
+func (l lab) awaitAgent(n node, image string) {
+	l.Helper()
+	l.await("the agent answers on "+string(n), func() error {
+		if _, err := l.kubectl("-n", metav1.NamespaceSystem, "wait", "pod/quorate-agent-"+string(n), "--timeout=5s",
+			"--for=jsonpath={.spec.containers[0].image}="+image); err != nil {
+			return err
+		}
+		_, err := l.quorate(n, "status")
+		return err
+	})
 }
 
 // create creates the resource with a spec, in YAML's flow style.
@@ -177,6 +186,15 @@ func ids(s v1alpha1.Status) map[node]string {
 		all[node(m.Name)] = m.ID
 	}
 	return all
+}
+
+func leader(s v1alpha1.Status) node {
+	for _, m := range s.Members {
+		if m.Leader {
+			return node(m.Name)
+		}
+	}
+	return ""
 }
 
 func (l lab) same(what string, before, after any) {

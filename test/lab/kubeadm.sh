@@ -20,7 +20,7 @@ run_kubeadm() {
   log "$n: kubeadm $1 done"
 }
 
-kubeadm_init() {
+cmd_init() {
   run_kubeadm n1 init --skip-phases=addon/coredns <<EOF
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -95,7 +95,7 @@ cmd_up() {
   [[ ! -d $LAB_DIR/nodes ]] || die "run 'down' first"
   local i
   for ((i = 1; i <= $1; i++)); do cmd_boot "n$i"; done
-  kubeadm_init
+  cmd_init
   for ((i = 2; i <= $1; i++)); do cmd_join "n$i"; done
   retry 300 all_ready "$1"
   log "$1 nodes ready; try: $0 exec hub kubectl get pods -A"

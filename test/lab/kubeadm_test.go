@@ -13,6 +13,7 @@ var all = flag.Bool("all", false, "also run the stages that are too slow for eve
 // slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
 var slow = []string{
 	"SingleNode", "SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart",
+	"VoterFailsDuringImageChange", "FrozenKeeper", "Downgrade", "NoExec",
 }
 
 // TestKubeadm follows one cluster through its life. Each stage starts from what
@@ -36,6 +37,8 @@ func TestKubeadm(t *testing.T) {
 		{"SilentAgents", silentAgents},
 		{"ShadowManifest", shadowManifest},
 		{"PodNeverStarts", podNeverStarts},
+		{"VoterFailsDuringImageChange", voterFailsDuringImageChange},
+		{"FrozenKeeper", frozenKeeper},
 		{"S3Secret", s3Secret},
 		{"Guard", guard},
 		{"RotateCA", rotateCA},
@@ -54,6 +57,15 @@ func TestKubeadm(t *testing.T) {
 		{"Uninstall", uninstall},
 		{"Release", release},
 		{"Chart", chart},
+		{"AdoptWithRelease", adoptWithRelease},
+		{"UpgradeFirstNode", upgradeFirstNode},
+		{"OldCoordinator", oldCoordinator},
+		{"NewCoordinator", newCoordinator},
+		{"UpgradeRest", upgradeRest},
+		{"NewerFields", newerFields},
+		{"Downgrade", downgrade},
+		{"AnotherCluster", anotherCluster},
+		{"NoExec", noExec},
 	} {
 		if slices.Contains(slow, stage.name) && !*all {
 			continue

@@ -12,6 +12,7 @@
 #   lab.sh down               remove all nodes; installed programs stay
 # and, for tests:
 #   lab.sh boot NODE          power a node on (blank, or with the disk it had)
+#   lab.sh init               kubeadm init on n1, which is blank or has been reset
 #   lab.sh join NODE [FROM [FLAG...]]
 #                             kubeadm join --control-plane, with secrets from FROM (n1)
 #   lab.sh wipe NODE          kill a node and delete its disk
@@ -63,7 +64,7 @@ source "${SELF%/*}/kubeadm.sh"
 
 ((EUID == 0)) || die "must run as root"
 case ${1:-} in
-  install | up | exec | down | boot | join | image | load) "cmd_$1" "${@:2}" ;;
+  install | up | exec | down | boot | init | join | image | load) "cmd_$1" "${@:2}" ;;
   kill | wipe) check_node "${2:-}"; "cmd_$1" "$2" ;;
   _hub_init | _node_init) (($$ == 1)) || die "internal command"; "${1#_}" "${@:2}" ;;
   *) sed -n '2,/^set /s/^# \?//p' "$SELF"; exit 2 ;;

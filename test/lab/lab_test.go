@@ -68,28 +68,35 @@ func start(tb testing.TB, size int) lab {
 		l.must(l.script("up", strconv.Itoa(size)))
 	}
 	l.must(l.script("image", "etcd:"+etcdTag(stock.V37), stock.Etcd(tb, stock.V37)))
-	l.loadQuorate(l.image())
-	if _, err := l.kubectl("-n", manifests.Namespace, "get", "daemonset", manifests.Operator); err == nil {
+	l.loadQuorate(l.image(), harness.Binary(l))
+	// The release stays, for the stages that upgrade it.
+	installed, err := l.kubectl("-n", manifests.Namespace, "get", "daemonset", manifests.Operator, "-o", "jsonpath={.spec.template.spec.containers[0].image}")
+	if err == nil && installed != l.releaseImage() {
 		l.install(l.image())
 	}
 	return l
 }
 
-// image names quorate's image after its binary, so that a lab that is used again runs the new one.
-func (l lab) image() string {
+// image is that of the quorate under test.
+func (l lab) image() string { return l.imageOf(harness.Binary(l)) }
+
+// imageOf names an image after its binary, so that a lab that is used again runs the new one.
+func (l lab) imageOf(program string) string { return "localhost/lab/quorate:" + l.checksum(program) }
+
+func (l lab) checksum(path string) string {
 	l.Helper()
-	binary, err := os.ReadFile(harness.Binary(l))
+	data, err := os.ReadFile(path)
 	harness.Check(l, err)
-	return fmt.Sprintf("localhost/lab/quorate:%08x", crc32.ChecksumIEEE(binary))
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(data))
 }
 
 func etcdTag(r stock.Release) string   { return string(r) + "-0" }
 func etcdImage(r stock.Release) string { return "localhost/lab/etcd:" + etcdTag(r) }
 
-func (l lab) loadQuorate(image string) {
+func (l lab) loadQuorate(image, program string) {
 	l.Helper()
 	archive := filepath.Join(l.TempDir(), filepath.Base(strings.ReplaceAll(image, ":", "_"))+".tar")
-	harness.Check(l, ociimage.WriteArchive(archive, image, ociimage.Binary{Arch: runtime.GOARCH, Path: harness.Binary(l)}))
+	harness.Check(l, ociimage.WriteArchive(archive, image, ociimage.Binary{Arch: runtime.GOARCH, Path: program}))
 	l.must(l.script("load", archive))
 }
 
@@ -173,6 +180,11 @@ func (l lab) nodes() []node {
 	return on
 }
 
+// others returns the nodes that are powered on, but for one.
+func (l lab) others(but node) []node {
+	return slices.DeleteFunc(l.nodes(), func(n node) bool { return n == but })
+}
+
 // process is a program that runs in a node.
 type process struct {
 	PID  string
@@ -191,6 +203,11 @@ func (l lab) processes(n node, program string, words ...string) []process {
 		}
 	}
 	return found
+}
+
+func (l lab) signal(n node, p process, name string) {
+	l.Helper()
+	l.must(l.on(n, "sh", "-c", "kill -"+name+" "+p.PID))
 }
 
 // running returns the one process of a program on every node that is on.

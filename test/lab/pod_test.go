@@ -4,9 +4,15 @@ package lab
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
+	"time"
 
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/manifests"
+	"quorate.dev/quorate/internal/store"
 	"quorate.dev/quorate/test/harness"
 	"quorate.dev/quorate/test/stock"
 )
@@ -56,5 +62,58 @@ func podNeverStarts(l lab) {
 		}
 		l.patch(`{"etcd":{"image":"` + before.Spec.Etcd.Image + `"}}`)
 		l.same("the member IDs", ids(before.Status), ids(l.settled().Status))
+	})
+}
+
+// voterFailsDuringImageChange freezes one voter just as another restarts with a new
+// image's etcd. Replacing that one's pod as well would cost the quorum.
+func voterFailsDuringImageChange(l lab) {
+	tag := etcdTag(stock.V36) + "-again"
+	image := "localhost/lab/etcd:" + tag
+	before := l.settled().Status
+	l.must(l.script("image", "etcd:"+tag, stock.Etcd(l, stock.V36)))
+	keepers, etcds, files := l.running("quorate", "keeper"), l.running("etcd"), l.etcdManifests()
+	l.patch(`{"etcd":{"image":"` + image + `"}}`)
+
+	var first node
+	for end := time.Now().Add(patience); first == ""; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(end) {
+			l.Fatal("no keeper was ordered to run the image")
+		}
+		for n := range etcds {
+			if strings.Contains(l.read(n, store.Dir(manifests.StateDir).Orders()), image) {
+				first = n
+			}
+		}
+	}
+	// The leader is spared, so that the restart needs no election.
+	frozen := l.others(first)[0]
+	if frozen == leader(before) {
+		frozen = l.others(first)[1]
+	}
+	l.signal(frozen, etcds[frozen], "STOP")
+	l.await("the restart ends in the old pod", func() error {
+		l.same("etcd's manifests", files, l.etcdManifests())
+		status, err := l.status(first)
+		if err == nil && !slices.ContainsFunc(status.Members, func(m v1alpha1.MemberStatus) bool {
+			return node(m.Name) == first && m.Revision > before.Revision && strings.Contains(status.Next, "is due to restart")
+		}) {
+			return errors.New(status.Next)
+		}
+		return err
+	})
+	l.same("the keepers", keepers, l.running("quorate", "keeper"))
+
+	l.signal(frozen, etcds[frozen], "CONT")
+	l.whileWriting(l.nodes(), func() {
+		l.await("every manifest names the image", func() error {
+			for n, manifest := range l.etcdManifests() {
+				if !strings.Contains(manifest, "image: "+image+"\n") {
+					return fmt.Errorf("not that of %s", n)
+				}
+			}
+			return nil
+		})
+		l.same("the member IDs", ids(before), ids(l.settled().Status))
 	})
 }

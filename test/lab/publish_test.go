@@ -93,7 +93,7 @@ func silentAgents(l lab) {
 	l.endpointsAre(before)
 	signal := func(name string) {
 		for n, p := range agents {
-			l.must(l.on(n, "sh", "-c", "kill -"+name+" "+p.PID))
+			l.signal(n, p, name)
 		}
 	}
 	l.whileWriting(l.nodes(), func() {

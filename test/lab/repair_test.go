@@ -46,6 +46,45 @@ func replaceNode(l lab) {
 	}
 }
 
+// wipeMember deletes a member's data, and waits until it is rebuilt.
+func (l lab) wipeMember(n node) {
+	l.Helper()
+	witness := l.others(n)[0]
+	before, err := l.status(witness)
+	harness.Check(l, err)
+	harness.Check(l, os.RemoveAll(l.path(n, filepath.Join(kubeadm.DefaultDataDir, "member"))))
+	for _, p := range l.processes(n, "etcd") {
+		_, _ = l.on(n, "sh", "-c", "kill -KILL "+p.PID) // It may have died of the loss already.
+	}
+	l.await("the member is rebuilt", func() error {
+		status, err := l.status(witness)
+		if err == nil && ids(status)[n] == ids(before)[n] {
+			return fmt.Errorf("it has its old ID; next: %s", status.Next)
+		} else if err != nil {
+			return err
+		}
+		return l.healthy(status)
+	})
+}
+
+// frozenKeeper stops a keeper, and kills its etcd.
+func frozenKeeper(l lab) {
+	before, keeper, etcd := l.settled().Status, l.running("quorate", "keeper")[n2], l.running("etcd")[n2]
+	l.whileWriting(l.others(n2), func() {
+		began := time.Now()
+		l.signal(n2, keeper, "STOP")
+		l.signal(n2, etcd, "KILL")
+		l.await("another keeper runs", func() error {
+			if found := l.processes(n2, "quorate", "keeper"); len(found) != 1 || found[0].PID == keeper.PID {
+				return fmt.Errorf("the keepers are %v", found)
+			}
+			return nil
+		})
+		l.Logf("the keeper was replaced after %v", time.Since(began).Round(time.Second))
+		l.same("the member IDs", ids(before), ids(l.settled().Status))
+	})
+}
+
 func withoutAPIServers(l lab) {
 	const aside = "/root/kube-apiserver.yaml"
 	manifest := kubeadm.DefaultDir.Manifest(kubeadm.APIServer)
@@ -64,19 +103,7 @@ func withoutAPIServers(l lab) {
 			return nil
 		})
 
-		harness.Check(l, os.RemoveAll(l.path(n2, filepath.Join(kubeadm.DefaultDataDir, "member"))))
-		for _, p := range l.processes(n2, "etcd") {
-			_, _ = l.on(n2, "sh", "-c", "kill -KILL "+p.PID) // It may have died of the loss already.
-		}
-		l.await("the member is rebuilt", func() error {
-			status, err := l.status(n1)
-			if err == nil && ids(status)[n2] == ids(before.Status)[n2] {
-				return fmt.Errorf("it has its old ID; next: %s", status.Next)
-			} else if err != nil {
-				return err
-			}
-			return l.healthy(status)
-		})
+		l.wipeMember(n2)
 
 		before.Spec.Etcd.ExtraArgs["max-txn-ops"] = "512"
 		l.applyOnNode(n1, before.Spec)

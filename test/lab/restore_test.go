@@ -8,8 +8,11 @@ import (
 	"os"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/kubeadm"
+	"quorate.dev/quorate/internal/manifests"
 )
 
 // backups is the same directory in every node, as a network file system would be.
@@ -91,6 +94,17 @@ func recoverQuorum(l lab) {
 	l.awaitEpoch(before.Epoch + 1)
 	l.apiServersReady()
 	l.must(l.kubectl("get", "configmap", "survivor"))
+	l.awaitResource("a lone survivor counts as degraded", func(etcd *v1alpha1.Etcd) error {
+		return errors.Join(l.healthy(etcd.Status),
+			condition(etcd.Status, v1alpha1.Progressing, metav1.ConditionFalse),
+			condition(etcd.Status, v1alpha1.Degraded, metav1.ConditionTrue),
+			condition(etcd.Status, v1alpha1.Upgradeable, metav1.ConditionFalse))
+	})
+	l.await("the budget holds the survivor", func() error {
+		_, err := l.kubectl("-n", manifests.Namespace, "wait", "poddisruptionbudget/quorate-guard", "--timeout=5s", "--for=jsonpath={.status.disruptionsAllowed}=0")
+		return err
+	})
+	l.drainIsHeldUp(n1)
 	l.whileWriting(l.nodes(), func() {
 		l.must(l.kubectl("delete", "node", string(n2), string(n3)))
 		l.join(n4)

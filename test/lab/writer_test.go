@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -17,6 +18,8 @@ import (
 
 const (
 	writePeriod = 100 * time.Millisecond
+	// clientTimeout is what the control plane allows for renewing a lease.
+	clientTimeout = 5 * time.Second
 	// remembered is how many acknowledged keys a writer leaves in its ConfigMap.
 	remembered = 20
 )
@@ -33,6 +36,8 @@ type writer struct {
 	last     time.Time
 	stall    time.Duration
 	lost     error
+	// failed is the first write that was not acknowledged.
+	failed error
 }
 
 func (w *writer) write() error {
@@ -44,6 +49,7 @@ func (w *writer) write() error {
 	patch := fmt.Appendf(nil, `{"data":{%q:""%s}}`, key, forget)
 	got, err := w.configMaps.Patch(context.Background(), w.name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if err != nil {
+		w.failed = cmp.Or(w.failed, fmt.Errorf("write %s through %s failed: %w", key, w.node, err))
 		return err
 	}
 	w.acked = append(w.acked, key)
@@ -61,13 +67,27 @@ func (w *writer) write() error {
 // longest time for which one of them took none.
 func (l lab) whileWriting(nodes []node, do func()) time.Duration {
 	l.Helper()
+	stall, _ := l.runWriters(nodes, callTimeout, do)
+	return stall
+}
+
+// withoutFailedWrite is whileWriting on every node, and ends the test if any write fails.
+func (l lab) withoutFailedWrite(do func()) {
+	l.Helper()
+	if _, failed := l.runWriters(l.nodes(), clientTimeout, do); failed != nil {
+		l.Fatal(failed)
+	}
+}
+
+func (l lab) runWriters(nodes []node, timeout time.Duration, do func()) (stall time.Duration, failed error) {
+	l.Helper()
 	ctx, stop := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop()
 	var writers []*writer
 	for _, n := range nodes {
-		w := &writer{node: n, configMaps: l.api(n).CoreV1().ConfigMaps(metav1.NamespaceDefault)}
+		w := &writer{node: n, configMaps: l.apiWithin(n, timeout).CoreV1().ConfigMaps(metav1.NamespaceDefault)}
 		l.await("the API server on "+string(n)+" takes a write", func() error {
 			made, err := w.configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "writer-"}}, metav1.CreateOptions{})
 			w.name, w.last = made.GetName(), time.Now()
@@ -84,14 +104,13 @@ func (l lab) whileWriting(nodes []node, do func()) time.Duration {
 	stop()
 	wg.Wait()
 
-	var stall time.Duration
 	for _, w := range writers {
 		l.await("the API server on "+string(w.node)+" takes a last write", w.write)
 		if w.lost != nil {
 			l.Fatal(w.lost)
 		}
-		stall = max(stall, w.stall)
+		stall, failed = max(stall, w.stall), cmp.Or(failed, w.failed)
 	}
 	l.Logf("the longest stall was %v", stall.Round(10*time.Millisecond))
-	return stall
+	return stall, failed
 }

@@ -18,7 +18,7 @@ func servingNewImage(t *testing.T) (*Runner, cluster.Orders, cluster.KeeperStatu
 	check(t, store.Save(r.Dir.KeeperStatus(), serving))
 	alive, err := store.Lock(filepath.Join(r.Dir.Keeper(), "status.lock"))
 	check(t, err)
-	t.Cleanup(func() { alive.Close() })
+	t.Cleanup(func() { _ = alive.Close() })
 	check(t, r.Ensure(t.Context(), orders))
 	if got := wrappedImage(manifest(t, r)); got != image {
 		t.Fatalf("the pod was given the image %s before anyone asked the planner", got)
