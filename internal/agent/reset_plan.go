@@ -45,10 +45,9 @@ func planReset(ctx context.Context, config Config, req agentapi.ResetRequest) (r
 		return resetOrder{}, plan.Receipt{}, err
 	}
 	o, data := &p.order, datadir.Inspect(p.order.DataDir)
-	if data.Kind == cluster.InaccessibleData {
-		return resetOrder{}, plan.Receipt{}, fmt.Errorf("cannot look at the data directory: %s", data.Problem)
+	if err := p.checkDisk(data); err != nil {
+		return resetOrder{}, plan.Receipt{}, err
 	}
-
 	preview := plan.Receipt{Summary: "reset the node in " + string(p.dir)}
 	if id := p.epoch().Cluster; id != 0 && p.inCluster() {
 		preview.Summary += ", which belongs to cluster " + id.String()
@@ -63,6 +62,9 @@ func planReset(ctx context.Context, config Config, req agentapi.ResetRequest) (r
 		preview.Warnings = append(preview.Warnings, fmt.Sprintf("the data in %s stays as it is: %s", o.DataDir, spared))
 	} else if data.Kind != cluster.NoData {
 		preview.Steps = append(preview.Steps, "move its data to "+filepath.Join(o.DataDir, "archive"))
+		for _, old := range datadir.PushedOut(o.DataDir) {
+			preview.Steps = append(preview.Steps, "delete the older archive "+old)
+		}
 	}
 	if wait := keeper.MissingVolume(p.dir, o.DataDir); wait.Fault != "" {
 		preview.Warnings = append(preview.Warnings, "the data on its volume is not archived: "+wait.Message)
@@ -80,6 +82,21 @@ func planReset(ctx context.Context, config Config, req agentapi.ResetRequest) (r
 	}
 	preview.Warnings = append(preview.Warnings, p.costs(ctx, o.Archive && data.Kind != cluster.NoData)...)
 	return *o, preview, nil
+}
+
+// checkDisk refuses a reset that could not archive the data. Without its volume the
+// node would also go on to found or join beneath the mount point.
+func (p *resetPlanner) checkDisk(data cluster.Data) error {
+	dataDir := p.order.DataDir
+	switch wait := keeper.MissingVolume(p.dir, dataDir); {
+	case data.Kind == cluster.InaccessibleData:
+		return fmt.Errorf("cannot look at the data directory: %s", data.Problem)
+	case data.Kind != cluster.NoData && store.ReadOnly(dataDir):
+		return fmt.Errorf("the disk of %s is read-only, so its data cannot be archived, and nothing was changed", dataDir)
+	case data.Kind == cluster.NoData && wait.Fault != "" && p.orders != nil:
+		return fmt.Errorf("%s; mount it or, if it is gone for good, run `quorate accept-disk` first", wait.Message)
+	}
+	return nil
 }
 
 func (p *resetPlanner) inCluster() bool {
@@ -185,7 +202,7 @@ func (p *resetPlanner) doubt(data cluster.Data) string {
 
 // costs asks the other nodes, and says what the cluster loses with this one.
 func (p *resetPlanner) costs(ctx context.Context, data bool) []string {
-	const lastCopy = "this may be the last copy of the data; `quorate restore` takes the archive's member/snap/db"
+	const lastCopy = "this may be the last copy of the data; `quorate restore` takes the archive's directory"
 	rec := p.held.Record
 	var self *cluster.Node
 	if rec != nil && p.identity != nil {
@@ -212,13 +229,13 @@ func (p *resetPlanner) costs(ctx context.Context, data bool) []string {
 	var costs []string
 	switch {
 	case voters == 1 && self.Votes() && data:
-		costs = append(costs, "this is the only voter, so the cluster ends, and the archive holds the last copy of its data; `quorate restore` takes the archive's member/snap/db")
+		costs = append(costs, "this is the only voter, so the cluster ends, and the archive holds the last copy of its data; `quorate restore` takes the archive's directory")
 	case running == 0 && data:
 		costs = append(costs, "no other voter is known to run, so "+lastCopy)
 	case self.Votes() && running > 0 && running < cluster.Quorum(voters):
 		costs = append(costs, fmt.Sprintf("the cluster has no quorum without this node: %d of its %d voters would run, and it needs %d", running, voters, cluster.Quorum(voters)))
 	}
-	if len(reports) > 0 {
+	if len(costs) == 0 && len(reports) > 0 {
 		costs = append(costs, fmt.Sprintf("the cluster lives on, and goes on listing %s; to take a node out of a live cluster, run `quorate remove %[1]s` instead", self.Name))
 	}
 	if p.order.Kubeadm != "" && p.keeperRuns() {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 
 	"quorate.dev/quorate/internal/agentapi"
 	"quorate.dev/quorate/internal/cluster"
@@ -106,7 +105,7 @@ func (a *agent) replacePins() {
 func (a *agent) withoutSecrets(f *stateFiles) *standby {
 	way := "run `quorate join` with a new token, which keeps the data, or copy that file from another node"
 	if f.orders != nil && len(f.orders.Peers) == 0 {
-		way = "put back a copy of it, or run `quorate reset` and then `quorate restore` on the archived " + filepath.Join("member", "snap", "db")
+		way = "put back a copy of it, or run `quorate reset` and then `quorate restore` on the archive that it names"
 	}
 	return a.withoutFiles(f, fmt.Sprintf("%s is missing or damaged; %s", a.Dir.Secrets(), way), nil)
 }

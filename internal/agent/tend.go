@@ -80,7 +80,7 @@ func (t *tender) tend() error {
 	if flush := t.replica.Flush(); flush != nil {
 		err = errors.Join(err, fmt.Errorf("cannot store the record: %w", flush))
 	}
-	return errors.Join(err, t.order(), t.watchHost(rec, n))
+	return errors.Join(err, t.order(), t.watchHost(rec, n), t.checkRevocationLists(rec, n))
 }
 
 // certify keeps the certificates right and fresh.

@@ -92,7 +92,7 @@ func (s foreign) Fetch(ctx context.Context, db string, spare int64) (f Fetched, 
 	}
 	f.Location, f.Highest = s.path, f.Revision
 	if trailer == 0 {
-		f.Warnings = append(f.Warnings, "the file has no checksum, so only its structure was checked; a copied database also lacks the writes that were only in the log")
+		f.Warnings = append(f.Warnings, "the file has no checksum, so only its structure was checked; a copied database also lacks the writes that were only in the log, which its data directory has")
 	}
 	if strings.Contains(filepath.Base(s.path), "POSSIBLY_DIRTY") {
 		f.Warnings = append(f.Warnings, "OpenShift marked this backup as possibly dirty: it was taken during a rollout")

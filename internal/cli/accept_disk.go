@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -30,16 +31,25 @@ disk the data directory is on.`,
 			return err
 		}
 		plan := []string{"This node waits: " + wait.Message + ".", "If you accept the disk that is there, the node's member is rebuilt on it from the others."}
+		if !a.quorumServes(cmd.Context()) {
+			plan[1] = "No quorum is known to serve, so there is nothing to rebuild this member from, and that volume may hold the last copy of the data. " +
+				"If you accept the disk that is there, only `quorate recover` or `quorate restore` brings the cluster back."
+		}
 		if agreed, err := a.confirm(cmd.Context(), c, plan, "Is the old volume gone for good?"); !agreed {
 			return err
 		}
 		if err := keeper.ForgetVolume(dir); err != nil {
 			return fmt.Errorf("cannot accept the disk: %w", err)
 		}
-		a.out.sayf("Accepted the disk; `quorate wait` returns once the cluster has settled.")
+		a.out.sayf("Accepted the disk; `quorate status` says what comes next.")
 		return nil
 	}
 	return cmd
+}
+
+func (a *app) quorumServes(ctx context.Context) bool {
+	n, err := a.member(ctx)
+	return err == nil && n.Report.Running
 }
 
 // awaitingVolume returns the state directory whose data volume is missing.

@@ -98,7 +98,7 @@ func (a *app) introduce(ctx context.Context, s *doctor.Node, caKey string) {
 	if s.Record != nil {
 		s.TLS = d.TLS
 		_, s.Secrets, _ = agent.ReadRecord(s.Dir) // describeFromDisk has reported its error.
-	} else if running := foreignDataDir(ctx, s.Address); running != "" {
+	} else if running := foreignDataDir(ctx, s.Address); running != "" && !store.Locked(s.Dir.KeeperLock()) {
 		s.DataDir, s.Foreign = running, tryAdoption(ctx, s, n, caKey)
 	}
 	s.DataDir = cmp.Or(s.DataDir, d.DataDir, s.Dir.Path("etcd"))

@@ -46,6 +46,9 @@ type Silence struct {
 	Local bool `json:"local,omitempty"`
 }
 
+// UnknownCA is the cause of a silence in which a stranger answers.
+const UnknownCA = "its certificate is from an unknown CA"
+
 // AlarmKind is one of etcd's alarms.
 type AlarmKind string
 

@@ -108,6 +108,9 @@ func (n Node) peers(outlooks []outlook) []Finding {
 		if p.Port != reach.Agent && p.Port != reach.Metrics && etcdIsDown(outlooks, p.of) {
 			advice = fmt.Sprintf("the etcd of %s does not serve; `quorate status` says why", p.of)
 		}
+		if p.Cause == cluster.UnknownCA {
+			advice = fmt.Sprintf("another cluster answers there; run `quorate status` on %s", p.of)
+		}
 		if p.Port == reach.Metrics {
 			report, advice = c.warnf, "only Prometheus needs that port, so check that it can reach "+p.At
 		}

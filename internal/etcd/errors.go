@@ -8,6 +8,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"quorate.dev/quorate/internal/cluster"
 )
 
 // callError reads as its cause, and still matches rpctypes.ErrGRPC... errors.
@@ -67,7 +69,7 @@ var causes = []struct {
 	{"keepalive ping failed", "no answer in time", false},
 	{"remote error: tls:", "it refused this node's certificate", false},
 	{"certificate has expired", "its certificate has expired or is not yet valid", false},
-	{"unknown authority", "its certificate is from an unknown CA", false},
+	{"unknown authority", cluster.UnknownCA, false},
 	{"x509: certificate is valid for", "its certificate does not name its address", false},
 	{"does not look like a TLS handshake", "it does not speak TLS", false},
 	{"connection reset", "connection closed", false},

@@ -105,6 +105,8 @@ func missingVolume(dir store.Dir, dataDir string) (cluster.DiskWait, home) {
 		return cluster.DiskWait{}, *known
 	case now.MountPoint == known.Volume.MountPoint:
 		return missing("the data in %s was on the volume %s, and another is there, or none is mounted", dataDir, known.Volume), *known
+	case len(now.MountPoint) > len(known.Volume.MountPoint):
+		return missing("the data in %s was on the volume %s, and is hidden beneath %s; unmount that, and move the data to it", dataDir, known.Volume, now), *known
 	default:
 		return missing("the volume %s is not mounted, so %s is on %s", known.Volume, dataDir, now), *known
 	}

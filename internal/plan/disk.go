@@ -99,6 +99,10 @@ func (v *view) frozenKeeper(n *cluster.Node) *problem {
 	if !v.keeperFrozen(n) {
 		return nil
 	}
+	if len(v.voters()) <= 2 {
+		return &problem{reason: "KeeperFrozen", message: "its keeper is frozen, and is replaced once etcd has ended",
+			advice: fmt.Sprintf("thaw the keeper on %s, or run `quorate restart`, with a pause in service", n.Name)}
+	}
 	return &problem{reason: "KeeperFrozen", message: "its keeper is frozen, and is replaced once etcd can stop without costing the quorum",
 		advice: fmt.Sprintf("thaw the keeper on %s, or wait until it is replaced", n.Name)}
 }

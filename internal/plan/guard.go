@@ -49,7 +49,15 @@ func (v *view) noQuorum() *Decision {
 	case brief || len(filter(down, v.unhealthy)) <= tolerated:
 		return wait("waiting for %s, without which there is no quorum", names(down))
 	}
+	if strangers := filter(down, v.supplanted); len(strangers) > 0 {
+		return stuck("no quorum: another cluster's agent answers in place of %s; if this cluster is gone, run `quorate reset` here, or else `quorate recover`", names(strangers))
+	}
 	return stuck("no quorum: bring back %s; if that cannot be done, run `quorate recover`", names(prefer(down, v.unhealthy)))
+}
+
+// supplanted reports whether an agent with another secret answers at a node's address.
+func (v *view) supplanted(n *cluster.Node) bool {
+	return v.agent(n) == nil && v.sighting(n).AgentSilence.Cause == cluster.UnknownCA
 }
 
 func (v *view) quorum() bool { return v.obs.List != nil && v.obs.List.Cluster == v.rec.Epoch.Cluster }

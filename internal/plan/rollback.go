@@ -134,17 +134,23 @@ func (v *view) crashedOut() *Decision {
 	return stuck("%s; run `quorate rollback %d`, which needs no quorum and loses nothing", what, to.Number)
 }
 
-// leaderless names the way back from a young revision under which the members run,
-// but elect no one, as with timers too tight for their links.
+// leaderless names the way back from a revision under which the members run, but
+// elect no one, as with timers too tight for their links or a file that has gone.
 func (v *view) leaderless() *Decision {
 	to := v.goodBefore(v.target())
 	begun := slices.ContainsFunc(v.voters(), func(n *cluster.Node) bool { return v.keeper(n) != nil && v.keeper(n).Revision == v.rec.Target })
-	silent := slices.ContainsFunc(v.voters(), func(n *cluster.Node) bool { return v.etcd(n) == nil })
-	if to == nil || !begun || silent || len(v.voters()) == 1 || !v.onProbation() || v.since(v.obs.NoQuorumSince) < 2*v.damping() || v.checkData(to) != nil {
+	silent := slices.ContainsFunc(v.voters(), func(n *cluster.Node) bool { return v.etcd(n) == nil && !v.startsInVain(n) })
+	if to == nil || !begun || silent || len(v.voters()) == 1 || v.since(v.obs.NoQuorumSince) < 2*v.damping() || v.checkData(to) != nil {
 		return nil
 	}
-	return stuck("no quorum: the voters answer but have no leader; check the network between their peer ports or, if revision %d is to blame, run `quorate rollback %d`",
+	return stuck("no quorum: the voters run but have no leader; check the network between their peer ports or, if revision %d is to blame, run `quorate rollback %d`",
 		v.rec.Target, to.Number)
+}
+
+// startsInVain reports whether etcd has long been running without serving.
+func (v *view) startsInVain(n *cluster.Node) bool {
+	k := v.keeper(n)
+	return k != nil && k.State == cluster.KeeperStarting && v.agent(n).Time.Sub(k.Since) > v.rec.Stretch(RestartPatience)
 }
 
 // awaitRollback holds every restart, which would be to the revision that was left.

@@ -156,13 +156,13 @@ func TestLoneNodeThatLostItsSecretsIsRestored(t *testing.T) {
 	n.Stop()
 	damageFiles(t, zeroedFile, n.Dir.Secrets())
 	n.Start()
-	mentions(t, waitReason(n, "StateDamaged").Next, "quorate reset", "quorate restore", "member/snap/db")
+	mentions(t, waitReason(n, "StateDamaged").Next, "quorate reset", "quorate restore", "the archive")
 
 	n.Must("reset", "--yes")
 	archives, err := datadir.Archives(n.DataDir)
 	if len(archives) != 1 {
 		t.Fatalf("want one archive, got %v: %v", archives, err)
 	}
-	n.Must("restore", datadir.Database(archives[0]), "--yes")
+	n.Must("restore", archives[0], "--yes")
 	mustHaveKey(t, n)
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -60,7 +61,10 @@ func TestResetNodeJoinsAgain(t *testing.T) {
 
 	mentions(t, n.Must("reset", "--yes"), "blank")
 	checkBlank(t, n, secrets)
-	mentions(t, other.Must("reset", "--dry-run"), "no quorum", "1 of its 3 voters")
+	preview := other.Must("reset", "--dry-run")
+	if mentions(t, preview, "no quorum", "1 of its 3 voters"); strings.Contains(preview, "lives on") {
+		t.Errorf("the preview contradicts itself: %s", preview)
+	}
 	n.Must("reset", "--yes")
 	checkBlank(t, n, secrets)
 

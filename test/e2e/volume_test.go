@@ -119,9 +119,14 @@ func TestMissingVolumeIsWaitedFor(t *testing.T) {
 
 	boot(v.unmount)
 	waitSaid(t, n, before, "VolumeMissing")
+	refused(t, n.Run("reset", "--yes"), "is not mounted", "accept-disk")
 	mentions(t, n.Must("accept-disk", "--dry-run"), "is not mounted")
 	n.Must("accept-disk", "--yes")
-	waitRebuilt(t, c, n, before)
+	before = waitRebuilt(t, c, n, before)
+	boot(v.mount)
+	mentions(t, waitSaid(t, n, before, "VolumeMissing").Member(n.Name).Message, "hidden beneath")
+	boot(v.unmount)
+	c.WaitVoters(c.Nodes()...)
 	w.Verify()
 }
 

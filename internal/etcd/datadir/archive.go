@@ -81,6 +81,15 @@ func Archive(path, why string) (where string, err error) {
 	return where, nil
 }
 
+// PushedOut returns the archives that archiving the data would delete.
+func PushedOut(path string) []string {
+	older, _ := Archives(path) // Then archiving fails.
+	if Stub(path) {
+		return nil
+	}
+	return dispensable(append(older, path))
+}
+
 // dispensable returns all but the newest archives, and the newest of each of the
 // latest clusters. Only an earlier epoch's log can hold a write that the present
 // cluster lacks, so no number of rebuilds may push it out.
