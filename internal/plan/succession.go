@@ -139,7 +139,10 @@ func (s *succession) takeStock(remedy cluster.Remedy) error {
 		s.Reached, s.StoreRevision = append(s.Reached, n.ID), max(s.StoreRevision, h.StoreRevision)
 	}
 	absent := s.nodes(not(s.reached))
-	if agents := filter(absent, func(n *cluster.Node) bool { return !n.Agentless }); len(agents) > 0 {
+	if others := filter(absent, s.supplanted); len(others) > 0 {
+		s.warnf("another cluster's agent answers in place of %s, which will not rejoin; run `quorate remove` afterwards", names(others))
+	}
+	if agents := filter(absent, func(n *cluster.Node) bool { return !n.Agentless && !s.supplanted(n) }); len(agents) > 0 {
 		s.warnf("could not reach %s; a node that returns archives its data and rejoins, and one that is gone for good needs `quorate remove`", names(agents))
 	}
 	if strangers := filter(absent, func(n *cluster.Node) bool { return n.Agentless }); len(strangers) > 0 {

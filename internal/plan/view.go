@@ -184,6 +184,7 @@ func names(nodes []*cluster.Node) string {
 	for i, n := range nodes {
 		list[i] = n.Name
 	}
+	slices.Sort(list) // The record has them in the order in which they joined.
 	if len(list) < 2 {
 		return strings.Join(list, "")
 	}

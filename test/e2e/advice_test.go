@@ -38,6 +38,7 @@ func TestNodeThatIsLeftOverIsToldToReset(t *testing.T) {
 	refounded.Must("reset", "--yes")
 	refounded.Must("init")
 	waitNext(leftOver, "another cluster's agent answers in place of n1", "quorate reset")
+	mentions(t, leftOver.Must("recover", "--dry-run"), "n1, which will not rejoin")
 	leftOver.Must("reset", "--yes")
 	leftOver.Must("join", refounded.Must("token"))
 	c.WaitVoters(refounded, leftOver)
