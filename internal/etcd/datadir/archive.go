@@ -115,6 +115,7 @@ func dispensable(archives []string) (found []string) {
 		}
 		kept++
 	}
+	slices.Reverse(found)
 	return found
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -180,11 +181,17 @@ func TestWhatPushesOutAnArchive(t *testing.T) {
 			save(1, last, 1)
 		}
 		harness.Check(t, w.Close())
-		_, err := datadir.Archive(path, "test")
+		before, err := datadir.Archives(path)
+		harness.Check(t, err)
+		foretold := datadir.PushedOut(path)
+		_, err = datadir.Archive(path, "test")
 		harness.Check(t, err)
 		wantKind(t, path, cluster.NoData)
 		archives, err := datadir.Archives(path)
 		harness.Check(t, err)
+		if gone := slices.DeleteFunc(before, func(a string) bool { return slices.Contains(archives, a) }); !slices.Equal(gone, foretold) {
+			t.Fatalf("%v were deleted, and %v foretold", gone, foretold)
+		}
 		var kept []uint64
 		for _, archive := range archives {
 			kept = append(kept, datadir.Inspect(archive).LastIndex)
