@@ -106,8 +106,8 @@ func (l *local) keeperAnswers() bool {
 }
 
 // report returns the keeper's part of the node's report.
-func (w *keeperWatch) report(l *local) cluster.DiskReport {
-	return cluster.DiskReport{KeeperFrozen: w.frozen.Load(), KeeperAwaited: !l.keeperAnswers() && w.absent.Load() < awaitedLooks}
+func (w *keeperWatch) report(l *local) (frozen, awaited bool) {
+	return w.frozen.Load(), !l.keeperAnswers() && w.absent.Load() < awaitedLooks
 }
 
 // doubtLoss keeps a keeper of the first level from having its member removed for

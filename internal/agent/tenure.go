@@ -268,7 +268,8 @@ func (t *tenure) report() cluster.Report {
 	if t.controlPlane != nil {
 		r.APIServer = t.controlPlane.Report()
 	}
-	r.Handover, r.DiskReport = l.handoverReport(), t.keeperWatch.report(&l)
+	r.Handover = l.handoverReport()
+	r.KeeperFrozen, r.KeeperAwaited = t.keeperWatch.report(&l)
 	t.forgetOverruled(rec.Record)
 	r.Prepared, r.Unprepared = slices.Sorted(maps.Keys(t.programs)), t.failures[rec.Target]
 	return r

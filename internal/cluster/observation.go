@@ -112,6 +112,11 @@ type Report struct {
 	Duty Duty `json:"duty"`
 	// Keeper is nil when no keeper runs. It may not have read its latest orders.
 	Keeper *KeeperStatus `json:"keeper,omitempty"`
+	// KeeperFrozen is set while the keeper's process exists and does not run.
+	KeeperFrozen bool `json:"keeperFrozen,omitempty"`
+	// KeeperAwaited is set for a short while after the agent has begun or the
+	// keeper has gone, until a keeper answers its orders.
+	KeeperAwaited bool `json:"keeperAwaited,omitempty"`
 	// Handover is set where the member passes between quorate and another tool.
 	Handover Handover `json:"handover,omitzero"`
 	// Prepared lists the revisions that the node can run, and Unprepared says
@@ -136,11 +141,11 @@ type Report struct {
 	Running bool `json:"running,omitempty"`
 	// Backup is set on the node that takes the backups.
 	Backup *v1alpha1.BackupStatus `json:"backup,omitempty"`
+	// Standby says why an agent whose files name a cluster takes no part in it,
+	// and what a person can do.
+	Standby string `json:"standby,omitempty"`
 
-	StateReport
-	DiskReport
 	ChangeReport
-	DestinationReport
 }
 
 // Duty is the part of a keeper's orders that the planner decides.
