@@ -41,7 +41,7 @@ func newMachines(t *testing.T, c *harness.Cluster, count int) ([]*machine, *rela
 		cmd.Stdin = strings.NewReader(stdin)
 		c.Run(cmd).OK()
 	}
-	run("link set lo up\nlink add br0 address 02:00:00:88:00:01 type bridge\naddr add "+hub+"/24 dev br0\nlink set br0 up\n", "ip", "-batch", "-")
+	run("link add br0 address 02:00:00:88:00:01 type bridge\naddr add "+hub+"/24 dev br0\nlink set br0 up\n", "ip", "-batch", "-")
 
 	machines, slow := make([]*machine, count), &relay{devices: map[netip.Addr]*os.File{}}
 	for i := range machines {

@@ -5,13 +5,9 @@ package machine
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"quorate.dev/quorate/internal/cluster"
@@ -19,25 +15,7 @@ import (
 	"quorate.dev/quorate/test/harness"
 )
 
-const isolated = "MACHINE_TEST_ISOLATED"
-
-// TestMain runs the tests again in network and mount namespaces of their own.
-// No packet or mount reaches the host, and all vanish with the last process.
-func TestMain(m *testing.M) {
-	if os.Getenv(isolated) != "" {
-		harness.Main(m)
-	}
-	runtime.LockOSThread()     // Pdeathsig follows the thread.
-	self, _ := os.Executable() // The shell reports an empty one.
-	cmd := exec.Command("sh", append([]string{"-c", `ip link set lo up && exec "$@"`, "sh", self}, os.Args[1:]...)...)
-	cmd.Env = append(os.Environ(), isolated+"=1")
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, "the machine tests, which need root, failed:", err)
-		os.Exit(1)
-	}
-}
+func TestMain(m *testing.M) { harness.MainIsolated(m) }
 
 // smallSpec keeps doctor from finding a test machine's disk too small.
 const smallSpec = "etcd: {quota: 64Mi}"
