@@ -162,6 +162,9 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 		return
 	}
 
+	if verdict.Action == gate.Start {
+		k.followMove(data)
+	}
 	k.waits = 0
 	k.served = 0
 	k.status.Run, k.status.Revision, k.status.Name, k.status.Address = o.Run, program.Revision, o.Name, o.Address

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,30 +19,47 @@ import (
 type home struct {
 	DataDir string         `json:"dataDir"`
 	Volume  datadir.Volume `json:"volume"`
-	// Member's log had committed up to Commit when it first served from the volume.
-	// A copy that was left under the mount point ends before that. Both are zero
-	// until etcd has served.
+	// Member's log reaches Term and Index once it has served from the volume. A copy
+	// that was left under the mount point ends before that. All are zero until
+	// there is a log.
 	Member cluster.MemberID `json:"member"`
-	Commit uint64           `json:"commit"`
+	Term   uint64           `json:"term"`
+	Index  uint64           `json:"index"`
 }
 
 func homeFile(dir store.Dir) string { return filepath.Join(dir.Keeper(), "volume.json") }
 
 // RememberVolume notes the volume from which a running etcd serves the member.
 func RememberVolume(dir store.Dir, dataDir string, member cluster.MemberID) error {
-	volume, err := volumeToNote(dir, dataDir)
-	if err != nil {
+	volume, due, err := noteIsDue(dir, dataDir, member)
+	if !due {
 		return err
-	}
-	known, err := store.Load[home](homeFile(dir))
-	if errors.Is(err, store.ErrNewer) || known != nil && known.DataDir == dataDir && known.Volume == volume && known.Member == member {
-		return nil
 	}
 	// Without a log that is in use, the volume has gone from under etcd.
 	if data := datadir.Inspect(dataDir); data.Kind == cluster.LogData && datadir.InUse(dataDir) {
-		return store.Save(homeFile(dir), home{dataDir, volume, data.Member, data.Commit})
+		return store.Save(homeFile(dir), home{dataDir, volume, data.Member, data.LastTerm, data.LastIndex})
 	}
 	return nil
+}
+
+// followMove notes the volume of a log that was moved, before etcd can acknowledge
+// a write on it. etcd adds an entry at every start, so the copy stays behind.
+func (k *keeper) followMove(data cluster.Data) {
+	if volume, due, _ := noteIsDue(k.Dir, k.orders.DataDir, data.Member); due && data.Kind == cluster.LogData {
+		// If this fails, it is noted when etcd serves.
+		_ = store.Save(homeFile(k.Dir), home{k.orders.DataDir, volume, data.Member, data.LastTerm, data.LastIndex + 1})
+	}
+}
+
+// noteIsDue returns the data's volume, and whether the note names another volume or member.
+func noteIsDue(dir store.Dir, dataDir string, member cluster.MemberID) (datadir.Volume, bool, error) {
+	volume, err := volumeToNote(dir, dataDir)
+	if err != nil {
+		return volume, false, err
+	}
+	known, err := store.Load[home](homeFile(dir))
+	current := known != nil && known.DataDir == dataDir && known.Volume == volume && known.Member == member
+	return volume, !current && !errors.Is(err, store.ErrNewer), nil
 }
 
 func volumeToNote(dir store.Dir, dataDir string) (datadir.Volume, error) {
@@ -114,7 +132,8 @@ func missingVolume(dir store.Dir, dataDir string) (cluster.DiskWait, home) {
 
 // abandonedCopy reports whether a log is from before the member came to its volume.
 func (h home) abandonedCopy(data cluster.Data) bool {
-	return data.Kind == cluster.LogData && data.Member == h.Member && data.LastIndex < h.Commit
+	return data.Kind == cluster.LogData && data.Member == h.Member &&
+		cmp.Or(cmp.Compare(data.LastTerm, h.Term), cmp.Compare(data.LastIndex, h.Index)) < 0
 }
 
 // archivesOf adds up a spare's archives, and the data that is archived when it joins.
