@@ -1,10 +1,6 @@
 package e2e_test
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"math/big"
 	"os"
 	"strings"
 	"testing"
@@ -15,13 +11,8 @@ import (
 
 func TestRevocationListThatVanishesIsReported(t *testing.T) {
 	t.Parallel()
-	_, key, err := ed25519.GenerateKey(nil)
-	harness.Check(t, err)
-	issuer := &x509.Certificate{KeyUsage: x509.KeyUsageCRLSign, SubjectKeyId: []byte{1}}
-	list, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{Number: big.NewInt(1)}, issuer, key)
-	harness.Check(t, err)
 	c := harness.New(t)
-	n, path := c.Add(1)[0], c.File("peers.crl", string(list))
+	n, path := c.Add(1)[0], c.File("peers.crl", harness.RevocationList(t))
 	c.Init(n, "-f", c.Spec("etcd: {extraArgs: {peer-crl-file: "+path+"}}"))
 	c.WaitVoters(n)
 

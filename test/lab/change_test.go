@@ -3,7 +3,9 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -68,6 +70,41 @@ func badChanges(l lab) {
 			l.settled()
 		})
 	}
+}
+
+// rollbackWithoutQuorum takes away a file that a revision needs, once every member
+// runs on it. The resource still has that revision's flag when the API servers return.
+func rollbackWithoutQuorum(l lab) {
+	const list = "/etc/kubernetes/pki/etcd/peers.crl"
+	for _, n := range l.nodes() {
+		l.write(n, list, harness.RevocationList(l))
+	}
+	l.patch(`{"etcd":{"extraArgs":{"peer-crl-file":"` + list + `"}}}`)
+	before := l.settled().Status
+	l.whileWriting(l.nodes(), func() {
+		for _, n := range l.nodes() {
+			harness.Check(l, os.Remove(l.path(n, list)))
+		}
+		for n, etcd := range l.running("etcd") {
+			l.signal(n, etcd, "KILL")
+		}
+		l.await("status names the way back", func() error {
+			status, err := l.status(n1)
+			if err == nil && !strings.Contains(status.Next, "quorate rollback") {
+				return errors.New(status.Next)
+			}
+			return err
+		})
+		l.must(l.quorate(n1, "rollback"))
+		l.apiServersReady()
+		l.awaitResource("the flag has left the resource", func(etcd *v1alpha1.Etcd) error {
+			if path, kept := etcd.Spec.Etcd.ExtraArgs["peer-crl-file"]; kept {
+				return errors.New("it names " + path)
+			}
+			return nil
+		})
+		l.same("the member IDs", ids(before), ids(l.settled().Status))
+	})
 }
 
 // changeImage goes from etcd 3.6 to 3.7.

@@ -13,7 +13,7 @@ var all = flag.Bool("all", false, "also run the stages that are too slow for eve
 // slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
 var slow = []string{
 	"SingleNode", "SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart",
-	"VoterFailsDuringImageChange", "FrozenKeeper", "Downgrade", "NoExec",
+	"VoterFailsDuringImageChange", "FrozenKeeper", "RollbackWithoutQuorum", "Downgrade", "NoExec",
 }
 
 // TestKubeadm follows one cluster through its life. Each stage starts from what
@@ -39,6 +39,7 @@ func TestKubeadm(t *testing.T) {
 		{"PodNeverStarts", podNeverStarts},
 		{"VoterFailsDuringImageChange", voterFailsDuringImageChange},
 		{"FrozenKeeper", frozenKeeper},
+		{"RollbackWithoutQuorum", rollbackWithoutQuorum},
 		{"S3Secret", s3Secret},
 		{"Guard", guard},
 		{"RotateCA", rotateCA},

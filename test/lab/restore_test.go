@@ -95,7 +95,7 @@ func recoverQuorum(l lab) {
 	l.apiServersReady()
 	l.must(l.kubectl("get", "configmap", "survivor"))
 	l.awaitResource("a lone survivor counts as degraded", func(etcd *v1alpha1.Etcd) error {
-		return errors.Join(l.healthy(etcd.Status),
+		return errors.Join(condition(etcd.Status, v1alpha1.Available, metav1.ConditionTrue),
 			condition(etcd.Status, v1alpha1.Progressing, metav1.ConditionFalse),
 			condition(etcd.Status, v1alpha1.Degraded, metav1.ConditionTrue),
 			condition(etcd.Status, v1alpha1.Upgradeable, metav1.ConditionFalse))
