@@ -46,7 +46,7 @@ func TestRoundTripOnEveryRelease(t *testing.T) {
 				t.Fatalf("the manifest is %+v", b)
 			}
 			source := must(Find(s.Context(), Request{From: dest.Location{Path: b.Location}, Identities: s.keys}))(t)
-			if result := must(Drill(s.Context(), source, s.etcd, s.Dir))(t); result.Keys != 1 || result.Revision != revision {
+			if result := must(Drill(s.Context(), source, s.etcd, s.Dir, func(string) {}))(t); result.Keys != 1 || result.Revision != revision {
 				t.Errorf("the drill found %+v", result)
 			}
 			must(Export(s.Context(), source, s.Path("plain.db")))(t)
@@ -130,7 +130,7 @@ func TestDamagedBackupsAreRefused(t *testing.T) {
 	source := must(Find(s.Context(), Request{From: s.to.Location(), Identities: s.keys}))(t)
 	_, err = source.Fetch(s.Context(), s.Path("db"), 1<<60)
 	wantError(t, err, "too little disk")
-	_, err = Drill(s.Context(), source, scratch.Etcd{Version: cluster.Version{Major: 3, Minor: 6, Patch: 17}}, s.Dir)
+	_, err = Drill(s.Context(), source, scratch.Etcd{Version: cluster.Version{Major: 3, Minor: 6, Patch: 17}}, s.Dir, func(string) {})
 	wantError(t, err, "comes from etcd 3.7, which is newer")
 }
 

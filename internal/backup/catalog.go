@@ -243,3 +243,11 @@ func (c *Catalog) Reach(b *Backup) Point {
 	_, end := c.chain(b)
 	return end
 }
+
+// LastSegment returns the name of the segment with which a backup's window ends, or "".
+func (c *Catalog) LastSegment(b *Backup) string {
+	if chain, _ := c.chain(b); len(chain) > 0 {
+		return chain[len(chain)-1].name()
+	}
+	return ""
+}

@@ -136,7 +136,10 @@ func (c *Catalog) reachingAny(lineage []Backup, r Request) (*Backup, error) {
 		return base, err
 	}
 	other, missed := c.reaching(slices.DeleteFunc(slices.Clone(c.Backups), func(b Backup) bool { return holds(lineage, b) }), r)
-	if missed != nil {
+	switch {
+	case missed != nil && errors.Is(err, errTooEarly) && !errors.Is(missed, errTooEarly):
+		return nil, fmt.Errorf("%s; that point is another cluster's, so ask for it by its time or its backup", missed.Error())
+	case missed != nil:
 		return nil, err
 	}
 	end, last := c.Reach(other).Time, lineage[len(lineage)-1]

@@ -215,4 +215,9 @@ func TestChangesRecordedLateAreNamed(t *testing.T) {
 	if _, f, err := s.fetch(Request{ToTime: at}); err != nil || f.Revision != base.Revision || len(f.Warnings) != 1 {
 		t.Errorf("got %+v, %v; want the snapshot and a warning", f, err)
 	}
+	var warnings []string
+	source := must(Find(s.Context(), Request{From: s.to.Location(), ToTime: at}))(t)
+	if must(Drill(s.Context(), source, s.etcd, s.Dir, func(w string) { warnings = append(warnings, w) }))(t); len(warnings) != 1 {
+		t.Errorf("a drill warns of %q", warnings)
+	}
 }

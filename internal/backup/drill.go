@@ -22,8 +22,8 @@ import (
 )
 
 // Drill restores a source into a scratch etcd in a new directory under parent,
-// and checks its contents and its host files.
-func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string) (v1alpha1.BackupResult, error) {
+// and checks its contents and its host files. It tells warn what a restore would warn of.
+func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string, warn func(string)) (v1alpha1.BackupResult, error) {
 	var none v1alpha1.BackupResult
 	work, err := os.MkdirTemp(parent, "quorate-drill-")
 	if err != nil {
@@ -34,6 +34,9 @@ func Drill(ctx context.Context, s Source, etcd scratch.Etcd, parent string) (v1a
 	fetched, err := s.Fetch(ctx, db, datadir.LogRoom)
 	if err != nil {
 		return none, err
+	}
+	for _, warning := range fetched.Warnings {
+		warn(warning)
 	}
 	if fetched.Doubt != "" {
 		return none, fmt.Errorf("cannot call %s good: %s", fetched.Location, fetched.Doubt)

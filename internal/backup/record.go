@@ -41,6 +41,10 @@ const (
 // Only a new snapshot can begin another window.
 var ErrGap = errors.New("etcd has compacted changes that were not yet stored")
 
+// errVanished means that the destination has lost changes, as when it fails over
+// to an older copy. The next run begins where it now ends.
+var errVanished = errors.New("changes that were stored are gone from the destination")
+
 // Recorder stores every change of a cluster, in segments of whole revisions.
 type Recorder struct {
 	// Open is called again after each failure, so new credentials are taken up.
@@ -50,6 +54,8 @@ type Recorder struct {
 	// Chain is that of the backup which the changes follow.
 	Chain      cluster.ID
 	Recipients []age.Recipient
+	// Last names the segment that the changes follow, if they follow one.
+	Last string
 	// Report is told of each point that has been stored, or why one was not.
 	Report func(Point, error)
 
@@ -70,13 +76,16 @@ func (r *Recorder) Run(ctx context.Context, after int64) error {
 	storing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(period, stop) })()
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
 	queue, room := make(chan upload, backlogBytes/entryBytes), semaphore.NewWeighted(backlogBytes)
 	var uploader sync.WaitGroup
 	uploader.Go(func() {
 		for u := range queue {
 			// A head that has something behind it is out of date.
-			if u.data != nil || len(queue) == 0 {
-				r.store(storing, u)
+			if (u.data != nil || len(queue) == 0) && !r.store(storing, u) {
+				abandon(errVanished)
+				stop()
 			}
 			room.Release(u.weight())
 		}
@@ -88,16 +97,26 @@ func (r *Recorder) Run(ctx context.Context, after int64) error {
 	if !w.partial && len(w.plain) > 0 {
 		_ = w.cut(storing) // if this fails, the next run asks etcd again
 	}
-	return err
+	return cmp.Or(context.Cause(ctx), err)
 }
 
-// store tries until it succeeds, because a segment left out would be a gap.
-func (r *Recorder) store(ctx context.Context, u upload) {
+// store tries until it succeeds, because a segment left out would be a gap. It
+// returns false if the segment before is gone.
+func (r *Recorder) store(ctx context.Context, u upload) bool {
 	point := Point{u.segment.last, u.segment.until}
 	for ctx.Err() == nil {
 		var err error
 		if r.to == nil {
 			r.to, err = r.Open()
+		}
+		if err == nil && r.Last != "" {
+			err = r.to.Check(ctx, r.Last)
+		}
+		if errors.Is(err, dest.ErrNotFound) {
+			// A directory that is not mounted does not open, and has lost nothing.
+			if r.to, err = r.Open(); err == nil {
+				return false
+			}
 		}
 		switch {
 		case err != nil:
@@ -108,15 +127,18 @@ func (r *Recorder) store(ctx context.Context, u upload) {
 		}
 		if err != nil {
 			r.to = nil
+		} else if u.data != nil {
+			r.Last = u.segment.name()
 		}
 		if ctx.Err() == nil {
 			r.Report(point, err)
 		}
 		if err == nil || u.data == nil {
-			return
+			break
 		}
 		pace.Sleep(ctx, time.Second)
 	}
+	return true
 }
 
 // recording is the state of one watch.

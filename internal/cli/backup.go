@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -219,7 +220,11 @@ not touched. Given a SOURCE, it needs no agent.`,
 			a.warnf("this cluster has no backup there, so this is another's, and status will not show the drill")
 		}
 		a.err.sayf("restoring into a scratch etcd")
-		result, failure := backup.Drill(ctx, source, scratch.BuiltIn(), *work)
+		result, failure := backup.Drill(ctx, source, scratch.BuiltIn(), *work, func(warning string) {
+			if !slices.Contains(warnings, warning) {
+				a.warnf("%s", warning)
+			}
+		})
 		// A wrong key or a full scratch disk says nothing of the backup.
 		if len(args) == 0 && own && (failure == nil || backup.Damaged(failure)) {
 			drill := agentapi.Drill{Result: result}

@@ -79,3 +79,32 @@ func TestMissingDestinationIsAnErrorAndIsNotMadeAnew(t *testing.T) {
 		return nil
 	})
 }
+
+func TestChangesThatVanishAreStoredAgain(t *testing.T) {
+	t.Parallel()
+	to := filepath.Join(t.TempDir(), "backups")
+	c := harness.Start(t, 1, fmt.Sprintf("backup: {destination: %q, continuous: true}", to))
+	n := c.Any()
+	restorable := func(revision int64) {
+		t.Helper()
+		harness.Eventually(t, "a restore would reach the last write", func() error {
+			if r := n.Run("backup", "verify"); !strings.Contains(r.Stdout, fmt.Sprint("as of revision ", revision)) {
+				return fmt.Errorf("%v", r)
+			}
+			return nil
+		})
+	}
+	lose := func(name string) {
+		harness.Check(t, os.Rename(filepath.Join(to, "changes"), c.Path(name)))
+	}
+	waitBackups(n, "there is a snapshot", func(b v1alpha1.BackupStatus) bool { return b.Last != nil })
+	restorable(setKey(t, n, "key", "first"))
+	lose("still in etcd's history")
+	restorable(setKey(t, n, "key", "second"))
+
+	revision := setKey(t, n, "key", "third")
+	restorable(revision)
+	n.Must("etcdctl", "compact", fmt.Sprint(revision))
+	lose("compacted")
+	restorable(setKey(t, n, "key", "fourth"))
+}

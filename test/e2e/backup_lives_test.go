@@ -122,6 +122,8 @@ func TestEveryListedWindowCanBeRestored(t *testing.T) {
 			t.Errorf("want the end of %+v, and a word about the other cluster: %v", w, out)
 		}
 	}
+	justAfter := windows[1].To.Time.Add(time.Millisecond).Format(time.RFC3339Nano)
+	h.Run("restore", h.destination, "--to-time", justAfter, "--dry-run").Fails(1, "the nearest earlier point", "another cluster's")
 	h.Must("restore", h.destination, "--yes")
 	h.holdsOnly("living/", "dead/")
 }

@@ -124,6 +124,11 @@ func (b *bucket) Get(ctx context.Context, name string) (io.ReadCloser, error) {
 	return body, b.explain("read", name, err)
 }
 
+func (b *bucket) Check(ctx context.Context, name string) error {
+	_, err := b.client.StatObject(ctx, b.at.Bucket, b.key(name), minio.StatObjectOptions{})
+	return b.explain("find", name, err)
+}
+
 func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
 	var objects []Object
 	for o := range b.client.ListObjectsIter(ctx, b.at.Bucket, minio.ListObjectsOptions{Prefix: b.prefix(folder), Recursive: true}) {

@@ -26,6 +26,8 @@ type Destination interface {
 	Put(ctx context.Context, name string, r io.Reader, sizeHint int64) error
 	// Get opens an object, or returns ErrNotFound.
 	Get(ctx context.Context, name string) (io.ReadCloser, error)
+	// Check returns ErrNotFound unless an object exists.
+	Check(ctx context.Context, name string) error
 	// List returns every object beneath a folder, in the order of their names.
 	// A folder that does not exist is empty.
 	List(ctx context.Context, folder string) ([]Object, error)

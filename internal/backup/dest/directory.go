@@ -65,6 +65,14 @@ func (d directory) Get(_ context.Context, name string) (io.ReadCloser, error) {
 	return f, err
 }
 
+func (d directory) Check(ctx context.Context, name string) error {
+	f, err := d.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
 func (d directory) List(ctx context.Context, folder string) ([]Object, error) {
 	var objects []Object
 	// The trailing slash follows a folder that is a symbolic link.

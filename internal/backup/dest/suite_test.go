@@ -53,10 +53,11 @@ func suite(t *testing.T, open func(*testing.T) Destination) {
 		for _, data := range []string{"one", "", "three"} {
 			put(t, d, name, []byte(data))
 			holds(t, d, name, []byte(data))
+			harness.Check(t, d.Check(t.Context(), name))
 		}
 		harness.Check(t, d.Delete(t.Context(), name))
 		harness.Check(t, d.Delete(t.Context(), name))
-		if _, err := d.Get(t.Context(), name); !errors.Is(err, ErrNotFound) || len(list(t, d, "a")) != 0 {
+		if _, err := d.Get(t.Context(), name); !errors.Is(err, ErrNotFound) || !errors.Is(d.Check(t.Context(), name), ErrNotFound) || len(list(t, d, "a")) != 0 {
 			t.Errorf("after deletion, Get gave %v", err)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +24,8 @@ const (
 	baseSchedule = "@every 24h"
 	// longestSleep lets a wait notice that the clock was set.
 	longestSleep = time.Minute
+	// lookPeriod bounds the time in which a gap in the stored changes goes unnoticed.
+	lookPeriod = time.Hour
 )
 
 // shift is one node's turn at a duty.
@@ -65,6 +68,8 @@ type sight struct {
 	// newest is nil if there is no good backup; reach is how far it can be restored.
 	newest *backup.Backup
 	reach  backup.Point
+	// lastSegment is where that window ends, if it has changes.
+	lastSegment string
 	// next is when a backup is due, or zero for never.
 	next   time.Time
 	drills backup.DrillLog
@@ -76,6 +81,12 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 	if err != nil {
 		return v, err
 	}
+	var stored int64
+	s.update(func(status *v1alpha1.BackupStatus) {
+		if status.Continuous != nil {
+			stored = status.Continuous.Revision
+		}
+	})
 	catalog, err := backup.List(ctx, in)
 	if err != nil {
 		return v, err
@@ -84,7 +95,7 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 		return v, err
 	}
 	if v.newest = catalog.Newest(s.Life, time.Now()); v.newest != nil {
-		v.reach = catalog.Reach(v.newest)
+		v.reach, v.lastSegment = catalog.Reach(v.newest), catalog.LastSegment(v.newest)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,8 +116,8 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 	if s.status.Last = nil; v.newest != nil {
 		s.status.Last = v.newest.Result()
 	}
-	// Changes are of no use without the snapshot that they follow.
-	if s.endRecording != nil && (v.newest == nil || v.newest.Chain() != s.chain) {
+	// Changes are of no use without the snapshot that they follow, or beyond a gap.
+	if s.endRecording != nil && (v.newest == nil || v.newest.Chain() != s.chain || v.reach.Revision < stored) {
 		s.endRecording()
 	}
 	s.status.LastDrill, s.status.DrillError = v.drills.LastGood, v.drills.Error
@@ -130,7 +141,7 @@ func (s *shift) keepSchedule(ctx context.Context) {
 			return
 		case v.next.After(time.Now()):
 			pause = time.Second
-			sleepUntil(ctx, v.next, s.needed)
+			sleepUntil(ctx, slices.MinFunc([]time.Time{v.next, time.Now().Add(lookPeriod)}, time.Time.Compare), s.needed)
 			continue
 		default:
 			var b backup.Backup
@@ -212,7 +223,7 @@ func (s *shift) record(ctx context.Context) error {
 	if baseless {
 		return errNoBase
 	}
-	recorder := backup.Recorder{Life: s.Life, Chain: v.newest.Chain()}
+	recorder := backup.Recorder{Life: s.Life, Chain: v.newest.Chain(), Last: v.lastSegment}
 	recorder.Open = func() (dest.Destination, error) { return s.Open(s.node.Dir) }
 	recorder.Report = func(p backup.Point, err error) {
 		if s.note(err, continuousError, "ContinuousBackupInterrupted"); err == nil {
@@ -301,7 +312,7 @@ func (s *shift) tryNewest(ctx context.Context) (result v1alpha1.BackupResult, er
 	for range 3 {
 		var source backup.Source
 		if source, err = backup.Find(ctx, request); err == nil {
-			result, err = backup.Drill(ctx, source, s.node.Etcd(), work)
+			result, err = backup.Drill(ctx, source, s.node.Etcd(), work, func(string) {})
 		}
 		if !errors.Is(err, dest.ErrNotFound) {
 			break
