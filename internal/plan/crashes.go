@@ -125,6 +125,9 @@ func (v *view) judgeTarget() *Decision {
 			return v.fail(v.edit(), n, cmp.Or(why, "etcd exited: "+k.Cause)).write()
 		case onIt && v.streak(n).crashes >= crashLimit:
 			return v.fail(v.edit(), n, v.describeStreak(n)).write()
+		case v.outgrown(n):
+			return v.fail(v.edit(), n, fmt.Sprintf("the database has grown to %s since the change was asked for, and a quota of %s would stop all writes",
+				size(v.etcd(n).DBSize), size(v.target().Config.QuotaBytes()))).write()
 		case v.cutOffFor(n) > v.rec.Stretch(cutOffPatience):
 			return v.fail(v.edit(), n, "it runs, but is cut off from the leader").write()
 		}

@@ -22,6 +22,17 @@ func (v *view) checkQuota(config v1alpha1.EtcdConfig) error {
 	return nil
 }
 
+// outgrown reports whether a member that the target has yet to reach no longer fits
+// its quota. Members that crash are better off on the target all the same.
+func (v *view) outgrown(n *cluster.Node) bool {
+	s, k, quota := v.etcd(n), v.keeper(n), v.target().Config.QuotaBytes()
+	if s == nil || k == nil || s.DBSize <= quota || slices.ContainsFunc(v.members(), v.crashing) {
+		return false
+	}
+	running := v.rec.Revision(k.Revision)
+	return running != nil && running.Failed == nil && quota < running.Config.QuotaBytes()
+}
+
 // checkFileSize is checkQuota for the whole file, which is what etcd goes by. The
 // cure for its alarm would also discard the history.
 func (v *view) checkFileSize(config v1alpha1.EtcdConfig) error {
