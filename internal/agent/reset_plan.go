@@ -93,7 +93,7 @@ func (p *resetPlanner) checkDisk(data cluster.Data) error {
 		return fmt.Errorf("cannot look at the data directory: %s", data.Problem)
 	case data.Kind != cluster.NoData && store.ReadOnly(dataDir):
 		return fmt.Errorf("the disk of %s is read-only, so its data cannot be archived, and nothing was changed", dataDir)
-	case data.Kind == cluster.NoData && wait.Fault != "" && p.orders != nil:
+	case wait.Fault != "" && p.orders != nil && (data.Kind == cluster.NoData || keeper.OldCopy(p.dir, dataDir)):
 		return fmt.Errorf("%s; mount it or, if it is gone for good, run `quorate accept-disk` first", wait.Message)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -26,14 +27,17 @@ disk the data directory is on.`,
 	}
 	c := consentFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dir, wait, err := a.awaitingVolume()
+		dir, dataDir, wait, err := a.awaitingVolume()
 		if err != nil {
 			return err
 		}
 		plan := []string{"This node waits: " + wait.Message + ".", "If you accept the disk that is there, the node's member is rebuilt on it from the others."}
-		if !a.quorumServes(cmd.Context()) {
-			plan[1] = "No quorum is known to serve, so there is nothing to rebuild this member from, and that volume may hold the last copy of the data. " +
+		if !a.othersServe(cmd.Context()) {
+			plan[1] = "No quorum of other voters is known to serve, so there is nothing to rebuild this member from, and that volume may hold the last copy of the data. " +
 				"If you accept the disk that is there, only `quorate recover` or `quorate restore` brings the cluster back."
+		}
+		if keeper.OldCopy(dir, dataDir) {
+			plan = append(plan, "The data in "+dataDir+" is a copy from before the move to that volume, and lacks every later write. It is archived.")
 		}
 		if agreed, err := a.confirm(cmd.Context(), c, plan, "Is the old volume gone for good?"); !agreed {
 			return err
@@ -47,24 +51,24 @@ disk the data directory is on.`,
 	return cmd
 }
 
-func (a *app) quorumServes(ctx context.Context) bool {
+func (a *app) othersServe(ctx context.Context) bool {
 	n, err := a.member(ctx)
-	return err == nil && n.Report.Running
+	return err == nil && n.Report.Running && slices.ContainsFunc(n.Record.Nodes, func(other cluster.Node) bool { return other.Votes() && other.ID != n.Report.Node })
 }
 
-// awaitingVolume returns the state directory whose data volume is missing.
-func (a *app) awaitingVolume() (store.Dir, cluster.DiskWait, error) {
+// awaitingVolume returns the state and data directories of the node whose volume is missing.
+func (a *app) awaitingVolume() (store.Dir, string, cluster.DiskWait, error) {
 	for _, dir := range a.dirs() {
 		orders, err := keeper.ReadOrders(dir)
 		if err != nil {
-			return "", cluster.DiskWait{}, err
+			return "", "", cluster.DiskWait{}, err
 		}
 		if orders == nil {
 			continue
 		}
 		if wait := keeper.MissingVolume(dir, orders.DataDir); wait.Fault != "" {
-			return dir, wait, nil
+			return dir, orders.DataDir, wait, nil
 		}
 	}
-	return "", cluster.DiskWait{}, errors.New("this node waits for no volume; run this on the node that `quorate status` names")
+	return "", "", cluster.DiskWait{}, errors.New("this node waits for no volume; run this on the node that `quorate status` names")
 }

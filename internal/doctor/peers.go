@@ -109,7 +109,7 @@ func (n Node) peers(outlooks []outlook) []Finding {
 			advice = fmt.Sprintf("the etcd of %s does not serve; `quorate status` says why", p.of)
 		}
 		if p.Cause == cluster.UnknownCA {
-			advice = fmt.Sprintf("another cluster answers there; run `quorate status` on %s", p.of)
+			advice = fmt.Sprintf("the node there was reset, or is another cluster's; run `quorate status` on %s", p.of)
 		}
 		if p.Port == reach.Metrics {
 			report, advice = c.warnf, "only Prometheus needs that port, so check that it can reach "+p.At

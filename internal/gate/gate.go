@@ -36,6 +36,8 @@ type Input struct {
 	// before the member came to that volume.
 	Missing   string
 	Abandoned bool
+	// Outlived is Abandoned, once a person has given that volume up.
+	Outlived bool
 	// Failures counts the times in a row that etcd died of its data.
 	Failures int
 	// Overrun is set when etcd died because the leader had seen it hold more of
@@ -92,8 +94,11 @@ func Decide(in Input) Verdict {
 	v := in.decide()
 	// On another volume only the member's own log, which someone has moved there,
 	// means anything. Whatever else is there proves nothing about the data.
-	if moved := v.Action == Start && !in.Abandoned; in.Missing != "" && in.Orders.Stop == "" && !moved {
+	if moved := v.Action == Start && !in.Abandoned && !in.Outlived; in.Missing != "" && in.Orders.Stop == "" && !moved {
 		return Verdict{Action: Wait, Missing: true, Reason: in.Missing}
+	}
+	if v.Action == Start && in.Outlived {
+		return Verdict{Action: Archive, Label: "old-copy", Reason: "it is a copy from before the data moved to a volume that is gone"}
 	}
 	v.Elect = v.Action == Found || v.Action == Start && Unled(in.Data)
 	return v

@@ -94,6 +94,7 @@ func (k *keeper) gather(ctx context.Context) gate.Input {
 	// A volume may be mounted or unmounted while the data is looked at.
 	after, known := missingVolume(k.Dir, k.orders.DataDir)
 	in.Missing, in.Abandoned = cmp.Or(after.Message, before.Message), known.abandonedCopy(in.Data)
+	in.Outlived = outlived(k.Dir, in.Data)
 	return in
 }
 

@@ -48,6 +48,7 @@ func (k *keeper) followMove(data cluster.Data) {
 	if volume, due, _ := noteIsDue(k.Dir, k.orders.DataDir, data.Member); due && data.Kind == cluster.LogData {
 		// If this fails, it is noted when etcd serves.
 		_ = store.Save(homeFile(k.Dir), home{k.orders.DataDir, volume, data.Member, data.LastTerm, data.LastIndex + 1})
+		_ = store.Remove(lostHomeFile(k.Dir)) // No log that starts is behind it.
 	}
 }
 
@@ -91,8 +92,30 @@ func (k *keeper) noteVolume(l *life) {
 	}
 }
 
-// ForgetVolume takes whatever the data directory is on for its volume.
-func ForgetVolume(dir store.Dir) error { return store.Remove(homeFile(dir)) }
+func lostHomeFile(dir store.Dir) string { return filepath.Join(dir.Keeper(), "lost-volume.json") }
+
+// ForgetVolume takes whatever the data directory is on for its volume. The note
+// stays under another name, until the keeper has judged the data that is there.
+func ForgetVolume(dir store.Dir) error {
+	if err := os.Rename(homeFile(dir), lostHomeFile(dir)); err != nil {
+		return err
+	}
+	return store.SyncDir(dir.Keeper())
+}
+
+// OldCopy reports whether the data directory holds the member's log as it was
+// before it moved to its volume, whether or not that has been given up since.
+func OldCopy(dir store.Dir, dataDir string) bool {
+	data := datadir.Inspect(dataDir)
+	wait, known := missingVolume(dir, dataDir)
+	return wait.Fault != "" && known.abandonedCopy(data) || outlived(dir, data)
+}
+
+// outlived reports whether a log is an old copy of one on a volume that was given up.
+func outlived(dir store.Dir, data cluster.Data) bool {
+	lost, _ := store.Load[home](lostHomeFile(dir)) // A damaged note says nothing of the log.
+	return lost != nil && lost.abandonedCopy(data)
+}
 
 // MissingVolume returns a wait if the data directory is not known to be on the
 // volume that etcd last served from, or else nothing.

@@ -50,7 +50,8 @@ func (v *view) noQuorum() *Decision {
 		return wait("waiting for %s, without which there is no quorum", names(down))
 	}
 	if strangers := filter(down, v.supplanted); len(strangers) > 0 {
-		return stuck("no quorum: another cluster's agent answers in place of %s; if this cluster is gone, run `quorate reset` here, or else `quorate recover`", names(strangers))
+		return stuck("no quorum: the agent on %s was reset, or is another cluster's; run `quorate recover` to go on with the data here, "+
+			"or `quorate reset` if this cluster is no longer wanted", names(strangers))
 	}
 	return stuck("no quorum: bring back %s; if that cannot be done, run `quorate recover`", names(prefer(down, v.unhealthy)))
 }

@@ -90,7 +90,7 @@ func (v *view) rebuildLost() *Decision {
 // rebuild replaces a node's member with a new one on the same node.
 func (v *view) rebuild(n *cluster.Node, why string) *Decision {
 	if !n.Learner && len(v.voters()) == 1 {
-		return stuck("%s is the only voter and %s; save what it serves with `quorate backup create`, then run `quorate restore`", n.Name, why)
+		return stuck("%s is the only voter and %s; before its etcd ends, save what it serves with `quorate backup create --to DIR`, then run `quorate restore`", n.Name, why)
 	}
 	e := v.edit()
 	if n.Learner && n.Rebuild {

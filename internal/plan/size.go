@@ -94,7 +94,9 @@ func (v *view) notGrownBack() *problem {
 	absent := filter(v.notReturned(), func(n *cluster.Node) bool {
 		return v.agent(n) == nil && v.since(v.sighting(n).AgentSilence.Since) >= v.damping()
 	})
-	switch {
+	switch strangers := filter(absent, v.supplanted); {
+	case len(strangers) > 0:
+		p.advice = fmt.Sprintf("the agent on %s was reset, or is another cluster's; join it with a token from `quorate token`, or %s", names(strangers), accept)
 	case len(absent) > 0:
 		p.advice = fmt.Sprintf("start %s; take out a node that is gone for good with `quorate remove` and join another, or %s", names(absent), accept)
 	case len(v.notReturned()) == 0:

@@ -135,12 +135,15 @@ func (s *succession) takeStock(remedy cluster.Remedy) error {
 			return fmt.Errorf("quorate does not run the etcd on %s, so it cannot stop it; finish adopting it, or stop it yourself", n.Name)
 		case remedy == cluster.Recover:
 			s.Findings = append(s.Findings, n.Name+": "+s.describeLog(n))
+			if why := s.unmounted(n); why != "" {
+				s.warnf("the newest writes may be on a volume of %s: %s", n.Name, why)
+			}
 		}
 		s.Reached, s.StoreRevision = append(s.Reached, n.ID), max(s.StoreRevision, h.StoreRevision)
 	}
 	absent := s.nodes(not(s.reached))
 	if others := filter(absent, s.supplanted); len(others) > 0 {
-		s.warnf("another cluster's agent answers in place of %s, which will not rejoin; run `quorate remove` afterwards", names(others))
+		s.warnf("%s will not rejoin: the agent there was reset, or is another cluster's", names(others))
 	}
 	if agents := filter(absent, func(n *cluster.Node) bool { return !n.Agentless && !s.supplanted(n) }); len(agents) > 0 {
 		s.warnf("could not reach %s; a node that returns archives its data and rejoins, and one that is gone for good needs `quorate remove`", names(agents))
@@ -165,6 +168,14 @@ func (s *succession) log(n *cluster.Node) (log cluster.Data, archive string, ok 
 		return h.Data, "", true
 	}
 	return h.Archived, h.Archive, ours(h.Archived)
+}
+
+// unmounted says which volume a node waits for, or returns nothing.
+func (s *succession) unmounted(n *cluster.Node) string {
+	if k := s.held[n.ID].Report.Keeper; k != nil && k.Waits.Fault == cluster.VolumeMissing {
+		return k.Waits.Message
+	}
+	return ""
 }
 
 // standing says in what role the node wrote its log.
@@ -202,6 +213,9 @@ func (s *succession) chooseSurvivor() error {
 		return ok
 	})
 	if len(survivors) == 0 {
+		for _, n := range s.nodes(func(n *cluster.Node) bool { return s.unmounted(n) != "" }) {
+			return fmt.Errorf("no node that answers has a readable log of this cluster, but %s waits for its data: %s; mount it, or run `quorate restore`", n.Name, s.unmounted(n))
+		}
 		return errors.New("no node that answers has a readable log of this cluster; bring back one that does, or run `quorate restore`")
 	}
 	voted := func(n *cluster.Node) bool { return s.standing(n) == "voter" }

@@ -169,7 +169,22 @@ func TestDataMovedToAVolumeLeavesACopyThatIsNeverStarted(t *testing.T) {
 	v.unmount()
 	n.Start()
 	waitSaid(t, n, before, "VolumeMissing")
+	refused(t, n.Run("reset", "--yes"), "is not mounted")
+	n.Run("recover", "--dry-run").Fails(1, "n1 waits for its data", "is not mounted")
 	v.mount()
+	holdsKey(t, "only on the volume", n)
+
+	// Giving the volume up does not bring the copy to life either.
+	n.PowerOff()
+	v.unmount()
+	n.Start()
+	waitSaid(t, n, before, "VolumeMissing")
+	mentions(t, n.Must("accept-disk", "--dry-run"), "last copy", "lacks every later write")
+	n.Must("accept-disk", "--yes")
+	n.WaitKeeper(cluster.KeeperRefused)
+	n.PowerOff()
+	v.mount()
+	n.Start()
 	holdsKey(t, "only on the volume", n)
 }
 
