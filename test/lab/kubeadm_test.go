@@ -13,7 +13,7 @@ var all = flag.Bool("all", false, "also run the stages that are too slow for eve
 // slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
 var slow = []string{
 	"SingleNode", "SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart",
-	"VoterFailsDuringImageChange", "FrozenKeeper", "RollbackWithoutQuorum", "Downgrade", "NoExec",
+	"VoterFailsDuringImageChange", "FrozenKeeper", "RollbackWithoutQuorum", "NewerFields", "Downgrade", "AnotherCluster", "NoExec",
 }
 
 // TestKubeadm follows one cluster through its life. Each stage starts from what

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,18 +19,28 @@ import (
 // backups is the same directory in every node, as a network file system would be.
 const backups = "/mnt/shared/backups"
 
-// backedUpTo waits until continuous backup holds everything up to now, and returns that time.
+// backedUpTo waits until continuous backup holds everything up to now, and returns a
+// time by which it did. A change is dated when it is received, which may be after its reply.
 func (l lab) backedUpTo() time.Time {
 	l.Helper()
 	now := time.Now()
+	var revision int64
+	l.await("the API server gives its revision", func() error {
+		list, err := l.api(n1).CoreV1().ConfigMaps(metav1.NamespaceDefault).List(l.Context(), metav1.ListOptions{Limit: 1})
+		if err == nil {
+			revision, err = strconv.ParseInt(list.ResourceVersion, 10, 64)
+		}
+		return err
+	})
 	l.await("continuous backup has caught up", func() error {
 		status, err := l.status(n1)
-		if err == nil && (status.Backup == nil || status.Backup.Continuous == nil || status.Backup.Continuous.Time.Time.Before(now)) {
+		if err == nil && (status.Backup == nil || status.Backup.Continuous == nil ||
+			status.Backup.Continuous.Time.Time.Before(now) || status.Backup.Continuous.Revision < revision) {
 			return fmt.Errorf("the backups are at %+v", status.Backup)
 		}
 		return err
 	})
-	return now
+	return time.Now()
 }
 
 func (l lab) awaitEpoch(epoch int64) {
