@@ -48,8 +48,9 @@ func TestLoneMemberThatLosesItsDataFoundsNothing(t *testing.T) {
 	n.Start()
 
 	n.WaitKeeper(cluster.KeeperRefused)
-	s := n.WaitStatus("it asks for a person", func(s harness.Status) bool { return s.Is(v1alpha1.Degraded) })
-	mentions(t, s.Next, "recover", "restore")
+	s := n.WaitStatus("it asks for a person", func(s harness.Status) bool {
+		return s.Is(v1alpha1.Degraded) && strings.Contains(s.Next, "recover") && strings.Contains(s.Next, "restore")
+	})
 	if _, err := os.Stat(datadir.Member(n.DataDir)); err == nil || n.PID(harness.Etcd) != 0 || s.Is(v1alpha1.Available) {
 		t.Errorf("an empty directory founded a cluster: %v", s)
 	}
