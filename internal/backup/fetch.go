@@ -135,7 +135,9 @@ func (s *stored) passes(fr frame, f *Fetched) bool {
 	if to.ToRevision != 0 && fr.revision > to.ToRevision {
 		return true
 	}
-	if to.ToTime.IsZero() || !fr.received.After(to.ToTime) {
+	// A window's end is listed to the millisecond, and stands for its last revision.
+	listed := func(seg segment) bool { return seg.until.Equal(to.ToTime) && fr.revision <= seg.last }
+	if to.ToTime.IsZero() || !fr.received.After(to.ToTime) || slices.ContainsFunc(s.chain, listed) {
 		f.Time = fr.received
 		return false
 	}
