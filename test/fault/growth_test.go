@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"quorate.dev/quorate/internal/cluster"
 	"quorate.dev/quorate/internal/etcd/datadir"
 	"quorate.dev/quorate/test/harness"
 )
@@ -51,6 +52,11 @@ func (s *site) gauges() []*gauge {
 		{name: "archives on a node", limit: 3, measure: worst(func(m *machine) int64 {
 			archives, err := datadir.Archives(m.DataDir)
 			harness.Check(s.t, err)
+			// The epoch's newest readable log is kept beside any number of damaged ones.
+			readable := func(archive string) bool { return datadir.Inspect(archive).Kind == cluster.LogData }
+			if len(archives) > datadir.KeptArchives && readable(archives[0]) && !slices.ContainsFunc(archives[1:], readable) {
+				archives = archives[1:]
+			}
 			return int64(len(archives))
 		})},
 	}
