@@ -10,6 +10,7 @@ lint: check-generated
 check-generated: ## Fail if `make generate` would change anything.
 	@out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && $(CONTROLLER_GEN) output:dir="$$out" && \
 	diff -u internal/kube/manifests/quorate.dev_etcds.yaml "$$out/quorate.dev_etcds.yaml" && \
+	diff -u internal/kube/manifests/quorate.dev_etcdoperations.yaml "$$out/quorate.dev_etcdoperations.yaml" && \
 	diff -u api/v1alpha1/zz_generated.deepcopy.go "$$out/zz_generated.deepcopy.go" || \
 	{ echo 'The generated files are stale: run `make generate`.' >&2; exit 1; }
 
@@ -24,8 +25,8 @@ lab-deps:
 	apt-get -qq update
 	command -v ip >/dev/null || apt-get -qq install -y iproute2
 
-test-lab: lab-deps bin/test/helm/bin/helm ## Run the Kubernetes lab with its slow stages too (root).
-	go test -count=1 -timeout 60m -tags cluster -v -run 'TestKubeadm/$(RUN)' ./test/lab -all
+test-lab: lab-deps bin/test/helm/bin/helm ## Run the Kubernetes lab with its slow stages and tests too (root).
+	go test -count=1 -timeout 4h -tags cluster -v -run '$(if $(filter Test%,$(RUN)),$(RUN),$(if $(RUN),TestKubeadm/$(RUN),TestKubeadm|TestSlow))' ./test/lab -all
 
 bench-kubernetes: lab-deps ## Measure quorate beside editing kubeadm's manifests (root).
 	go test -count=1 -timeout 40m -tags cluster -run '^$$' -bench . -benchtime 1x ./test/lab

@@ -24,6 +24,7 @@ const (
 // +kubebuilder:printcolumn:name=Revision,type=integer,JSONPath=`.status.revision`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Next,type=string,JSONPath=`.status.next`
+// +kubebuilder:printcolumn:name=Ready,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=Upgradeable,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Upgradeable")].status`
 // +kubebuilder:printcolumn:name=Voters,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Available")].message`
 type Etcd struct {

@@ -28,6 +28,13 @@ type Kubernetes struct {
 	// ClientSecret publishes a client certificate in the Secret etcd-client.
 	// Whoever reads it can read and write all of etcd.
 	ClientSecret bool `json:"clientSecret,omitempty"`
+	// ClusterOperator publishes the ClusterOperator etcd, where OpenShift's CRD
+	// exists. Setting it needs feature level 2.
+	ClusterOperator bool `json:"clusterOperator,omitempty"`
+	// AllowDowngradeTo lets the resource take etcd back to this older version, such
+	// as 3.6 or 3.6.5. Unset, it cannot. Setting it needs feature level 2.
+	// +kubebuilder:validation:Pattern=`^[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4})?$`
+	AllowDowngradeTo string `json:"allowDowngradeTo,omitempty"`
 }
 
 // EtcdList is a list of Etcd objects.
@@ -43,9 +50,9 @@ type EtcdList struct {
 // GroupVersion is the API group and version of the Etcd type.
 var GroupVersion = schema.GroupVersion{Group: "quorate.dev", Version: "v1alpha1"}
 
-// AddToScheme registers the Etcd type with a Kubernetes client.
+// AddToScheme registers the types with a Kubernetes client.
 func AddToScheme(s *runtime.Scheme) error {
-	s.AddKnownTypes(GroupVersion, &Etcd{}, &EtcdList{})
+	s.AddKnownTypes(GroupVersion, &Etcd{}, &EtcdList{}, &EtcdOperation{}, &EtcdOperationList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }

@@ -16,6 +16,10 @@ const (
 	Upgradeable = "Upgradeable"
 )
 
+// Ready is a condition of the resource alone. It is true when this generation is
+// in force, and the cluster is available, at rest and not degraded.
+const Ready = "Ready"
+
 // TooFewVoters is the reason of Degraded, and of Upgradeable, when the cluster
 // has fewer voters than it should.
 const TooFewVoters = "TooFewVoters"
@@ -59,7 +63,8 @@ type Status struct {
 	ObservedAt metav1.Time `json:"observedAt,omitzero"`
 	// ObservedGeneration is the generation of the resource that the status answers.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Conditions are Available, Progressing, Degraded and Upgradeable.
+	// Conditions are Available, Progressing, Degraded and Upgradeable; the resource
+	// also has Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -67,6 +72,9 @@ type Status struct {
 	// Problems is everything that is wrong, worst first. Degraded gives the first.
 	// +listType=atomic
 	Problems []Problem `json:"problems,omitempty"`
+	// Warnings are risks that do not make the cluster Degraded.
+	// +listType=atomic
+	Warnings []Problem `json:"warnings,omitempty"`
 	// Members lists every node, spares too.
 	// +optional
 	Members []MemberStatus `json:"members"`
@@ -81,9 +89,9 @@ type Status struct {
 	Next string `json:"next"`
 }
 
-// Problem is one thing that makes the cluster Degraded.
+// Problem is one thing that makes the cluster Degraded, or one warning.
 type Problem struct {
-	// Reason is one of the reasons of Degraded.
+	// Reason is one of the reasons of Degraded, or that of a warning.
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 	// Advice is what a person can do, if the message does not say.
@@ -120,6 +128,8 @@ type MemberStatus struct {
 	Lag int64 `json:"lag,omitempty"`
 	// Bootstrap marks a member that leaves once enough others are healthy.
 	Bootstrap bool `json:"bootstrap,omitempty"`
+	// Arbiter marks a voter that does not keep leadership.
+	Arbiter bool `json:"arbiter,omitempty"`
 	// Message says what is wrong with it, in etcd's own words if etcd died.
 	Message string `json:"message,omitempty"`
 }

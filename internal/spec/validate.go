@@ -64,12 +64,16 @@ func Validate(s v1alpha1.Spec) error {
 			"spec.logLevel", "must be debug, info, warn or error, not %.60q", s.LogLevel),
 		require(slices.Contains([]v1alpha1.EtcdServers{"", v1alpha1.LocalEtcdServer, v1alpha1.AllVoters}, s.Kubernetes.EtcdServers),
 			"spec.kubernetes.etcdServers", "must be %s or %s, not %.60q", v1alpha1.LocalEtcdServer, v1alpha1.AllVoters, s.Kubernetes.EtcdServers),
+		require(s.Kubernetes.AllowDowngradeTo == "" || etcdVersion.MatchString(s.Kubernetes.AllowDowngradeTo),
+			"spec.kubernetes.allowDowngradeTo", "must be a version of etcd, such as 3.6 or 3.6.5, not %.60q", s.Kubernetes.AllowDowngradeTo),
 	)
 }
 
 var (
 	imageName = regexp.MustCompile(`^[A-Za-z0-9\[][-A-Za-z0-9_./:@\]]*$`)
 	flagName  = regexp.MustCompile(`^[a-z0-9][-a-z0-9]*$`)
+
+	etcdVersion = regexp.MustCompile(`^[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4})?$`)
 )
 
 func validateEtcd(c v1alpha1.EtcdConfig) error {

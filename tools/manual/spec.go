@@ -16,10 +16,11 @@ import (
 const specIntro = "# The spec\n\n" +
 	"One object describes the cluster, as a file for `init` and `apply` and as the custom resource. Every field is optional.\n\n" +
 	"```yaml\napiVersion: quorate.dev/v1alpha1\nkind: Etcd\nmetadata:\n  name: cluster\nspec:\n  voters: 3\n  etcd:\n    quota: 8Gi\n" +
-	"    extraArgs: {snapshot-count: 10000}\n```\n\n" +
+	"    extraArgs: {snapshot-count: \"10000\"}\n```\n\n" +
 	"A file holds one object in YAML or JSON, in UTF-8 or UTF-16, up to 1 MiB; what `kubectl get etcd -o yaml` prints will do.\n" +
 	"An unknown or repeated field is refused, with its line. `quorate spec -f FILE` checks a file without a cluster.\n\n" +
-	"A duration is written as `90s`, `5m` or `720h`, and a size as `512Mi` or `8Gi`.\n"
+	"A duration is written as `90s`, `5m` or `720h`, and a size as `512Mi` or `8Gi`. In the resource, a flag's value\n" +
+	"must be a string, so quote numbers and booleans.\n"
 
 // schema is the part of the CRD's schema that holds the fields' comments.
 type schema struct {

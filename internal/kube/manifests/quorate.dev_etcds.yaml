@@ -33,6 +33,10 @@ spec:
     - jsonPath: .status.next
       name: Next
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Upgradeable")].status
       name: Upgradeable
       priority: 1
@@ -230,10 +234,21 @@ spec:
                 description: Kubernetes holds the settings that matter only beside
                   kubeadm.
                 properties:
+                  allowDowngradeTo:
+                    description: |-
+                      AllowDowngradeTo lets the resource take etcd back to this older version, such
+                      as 3.6 or 3.6.5. Unset, it cannot. Setting it needs feature level 2.
+                    pattern: ^[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4})?$
+                    type: string
                   clientSecret:
                     description: |-
                       ClientSecret publishes a client certificate in the Secret etcd-client.
                       Whoever reads it can read and write all of etcd.
+                    type: boolean
+                  clusterOperator:
+                    description: |-
+                      ClusterOperator publishes the ClusterOperator etcd, where OpenShift's CRD
+                      exists. Setting it needs feature level 2.
                     type: boolean
                   etcdServers:
                     description: |-
@@ -391,7 +406,9 @@ spec:
                 description: ClusterID is etcd's cluster ID, in hex.
                 type: string
               conditions:
-                description: Conditions are Available, Progressing, Degraded and Upgradeable.
+                description: |-
+                  Conditions are Available, Progressing, Degraded and Upgradeable; the resource
+                  also has Ready.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -486,6 +503,9 @@ spec:
                     agentVersion:
                       description: AgentVersion is quorate's version.
                       type: string
+                    arbiter:
+                      description: Arbiter marks a voter that does not keep leadership.
+                      type: boolean
                     bootstrap:
                       description: Bootstrap marks a member that leaves once enough
                         others are healthy.
@@ -586,7 +606,8 @@ spec:
                 description: Problems is everything that is wrong, worst first. Degraded
                   gives the first.
                 items:
-                  description: Problem is one thing that makes the cluster Degraded.
+                  description: Problem is one thing that makes the cluster Degraded,
+                    or one warning.
                   properties:
                     advice:
                       description: Advice is what a person can do, if the message
@@ -595,7 +616,8 @@ spec:
                     message:
                       type: string
                     reason:
-                      description: Reason is one of the reasons of Degraded.
+                      description: Reason is one of the reasons of Degraded, or that
+                        of a warning.
                       type: string
                   required:
                   - message
@@ -630,6 +652,28 @@ spec:
                 - reason
                 - since
                 type: object
+              warnings:
+                description: Warnings are risks that do not make the cluster Degraded.
+                items:
+                  description: Problem is one thing that makes the cluster Degraded,
+                    or one warning.
+                  properties:
+                    advice:
+                      description: Advice is what a person can do, if the message
+                        does not say.
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      description: Reason is one of the reasons of Degraded, or that
+                        of a warning.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         type: object
         x-kubernetes-validations:
