@@ -34,7 +34,7 @@ imageRepository: $REPO
 controlPlaneEndpoint: $NET.1:6443
 networking: {podSubnet: 10.244.0.0/16}
 dns: {disabled: true}
-etcd: {local: {imageTag: $(<"$OPT/etcd-tag")}}
+$(if [[ -e $LAB_DIR/cluster.yaml ]]; then cat "$LAB_DIR/cluster.yaml"; else echo "etcd: {local: {imageTag: $(<"$OPT/etcd-tag")}}"; fi)
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -66,7 +66,7 @@ cmd_join() {
   key=$(cmd_exec "$from" kubeadm init phase upload-certs --upload-certs --config /dev/stdin <<EOF | tail -n 1
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v$LAB_K8S
+kubernetesVersion: $(cmd_exec "$from" kubeadm version -o short)
 EOF
   )
   # kubeadm join ENDPOINT --token TOKEN --discovery-token-ca-cert-hash HASH

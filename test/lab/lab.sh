@@ -25,6 +25,9 @@
 #   LAB_DIR      work dir, on ext4 or xfs                 (default /tmp/quorate-lab)
 #   LAB_K8S      Kubernetes version on conda-forge        (default 1.34.3)
 #
+# LAB_DIR/cluster.yaml, if it exists, takes the place of the ClusterConfiguration's `etcd`.
+# A node's /opt/node/bin comes first in its PATH, for programs of another version.
+#
 # Needs root, Debian 12 on amd64, cgroup v1 (hybrid), overlayfs, micromamba, iproute2.
 #
 # A node is a process tree in its own mount, PID, network, UTS, IPC and cgroup
@@ -41,7 +44,7 @@ OPT=$LAB_DIR/opt   # programs and images; /opt/lab inside a node
 REPO=localhost/lab # image name prefix; nothing is ever pulled
 NET=10.77.0
 MAX_NODES=9
-NODE_ENV=(PATH=/opt/lab/bin:/usr/sbin:/usr/bin HOME=/root)
+NODE_ENV=(PATH=/opt/node/bin:/opt/lab/bin:/usr/sbin:/usr/bin HOME=/root)
 
 log() { printf '[%4ds] %s\n' "$SECONDS" "$*" >&2; }
 die() { echo "lab.sh: $*" >&2; exit 1; }

@@ -148,6 +148,7 @@ node_main() {
   while :; do
     if [[ -e /var/lib/kubelet/config.yaml && -e /var/lib/kubelet/kubeadm-flags.env && ! -e /run/kubelet.stopped ]]; then
       . /var/lib/kubelet/kubeadm-flags.env
+      hash -r
       # shellcheck disable=SC2086
       kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
         --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS &>>/var/log/kubelet.log &
