@@ -54,6 +54,9 @@ func printStatus(s *stream, status *v1alpha1.Status) {
 	for _, p := range furtherProblems(status) {
 		note(red, "Also wrong", "%s", p.Message)
 	}
+	for _, w := range status.Warnings {
+		note(yellow, "Warning", "%s", strings.TrimSuffix(w.Message+"; "+w.Advice, "; "))
+	}
 	if f := status.FailedRevision; f != nil {
 		note(red, "Rolled back", "revision %d failed on %s: %s", f.Revision, f.Node, f.Cause)
 	}

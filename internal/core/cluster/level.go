@@ -13,7 +13,7 @@ type Level int
 // The feature levels.
 const (
 	FirstLevel Level = 1
-	// SecondLevel adds Node.RestartFrom and the spec's repair.rebuild.
+	// SecondLevel adds Node.RestartFrom and the spec's NewerSettings.
 	SecondLevel Level = 2
 	// CurrentLevel is this program's.
 	CurrentLevel = SecondLevel
@@ -37,10 +37,24 @@ func (r *Record) Level() Level {
 
 // SpecLevel returns the least level that knows every field that a spec sets.
 func SpecLevel(spec v1alpha1.Spec) Level {
-	if spec.Repair.Rebuild != nil {
+	if len(NewerSettings(spec)) > 0 {
 		return SecondLevel
 	}
 	return FirstLevel
+}
+
+// NewerSettings names the fields that a spec sets, and the first level does not know.
+func NewerSettings(spec v1alpha1.Spec) (fields []string) {
+	if spec.Repair.Rebuild != nil {
+		fields = append(fields, "repair.rebuild")
+	}
+	if spec.Kubernetes.ClusterOperator {
+		fields = append(fields, "kubernetes.clusterOperator")
+	}
+	if spec.Kubernetes.AllowDowngradeTo != "" {
+		fields = append(fields, "kubernetes.allowDowngradeTo")
+	}
+	return fields
 }
 
 // Strict marks orders as never to be obeyed in part. See store.Decode.

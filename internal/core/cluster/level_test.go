@@ -31,6 +31,9 @@ func eachField(v reflect.Value, path string, visit func(path string)) {
 	case v.CanInt():
 		v.SetInt(1)
 		visit(path)
+	case v.Kind() == reflect.Bool:
+		v.SetBool(true)
+		visit(path)
 	case v.Kind() == reflect.String:
 		v.SetString("set")
 		visit(path)

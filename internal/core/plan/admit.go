@@ -34,7 +34,8 @@ func Admit(rec *cluster.Record, obs *cluster.Observation, req Request) (*cluster
 		next = rec
 	}
 	if level := cluster.SpecLevel(next.Spec); level > cluster.SpecLevel(rec.Spec) {
-		a.warnings = append(a.warnings, fmt.Sprintf("the spec now needs feature level %d: quorate cannot be downgraded while it sets repair.rebuild", level))
+		a.warnings = append(a.warnings, fmt.Sprintf("the spec now needs feature level %d: quorate cannot be downgraded while it sets %s",
+			level, inWords(cluster.NewerSettings(next.Spec))))
 	}
 	receipt := Receipt{Goal: a.goal, Summary: a.says, Warnings: a.warnings}
 	receipt.Goal.After = next.Position()

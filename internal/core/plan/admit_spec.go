@@ -45,7 +45,12 @@ func (a *admission) apply(req Apply) error {
 		}
 		break
 	}
-	if err := cmp.Or(a.v.checkQuota(config), a.v.checkFileSize(config), a.v.checkTLS(config)); err != nil {
+	if a.by == ByResource {
+		if err := a.v.checkDowngrade(req.Version, req.Spec.Kubernetes.AllowDowngradeTo); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(a.v.checkImage(config.Image), a.v.checkQuota(config), a.v.checkFileSize(config), a.v.checkTLS(config)); err != nil {
 		return err
 	}
 	a.warnOfDisks(config)
@@ -78,6 +83,7 @@ func (a *admission) revise(config v1alpha1.EtcdConfig, version cluster.Version, 
 	if err := a.v.checkVersion(version); err != nil {
 		return err
 	}
+	a.warnOfOrigin(version)
 	a.addRevision(config, version, reason)
 	a.clearObstacles()
 	a.goal = Goal{Kind: Applied, Number: a.Target}

@@ -28,9 +28,9 @@ func (r Request) raisesTo() cluster.Level {
 // CheckLevel refuses a request that would raise the cluster's feature level,
 // unless every node reports that level: the others could not read the record.
 func CheckLevel(rec *cluster.Record, obs *cluster.Observation, req Request) error {
-	what := "repair.rebuild"
-	if req.RestartNode != "" {
-		what = "restarting one member"
+	what := "restarting one member"
+	if req.Apply != nil {
+		what = inWords(cluster.NewerSettings(req.Apply.Spec))
 	}
 	return newView(rec, obs).checkLevel(req.raisesTo(), what)
 }

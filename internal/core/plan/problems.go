@@ -17,7 +17,7 @@ const (
 	continuousLimit = 2 * time.Minute
 )
 
-// problem is something that makes the cluster Degraded.
+// problem is something that makes the cluster Degraded, or a warning.
 type problem struct {
 	// reason is the condition's reason, and has an entry in the runbook.
 	reason  string

@@ -5,6 +5,11 @@ import (
 	"quorate.dev/quorate/internal/core/cluster"
 )
 
+// ByResource is the By of a spec that comes from the Etcd resource, which may be
+// an old file that a tool has synced. Every quorate passes By on, whereas the
+// first release would drop a new field.
+const ByResource = "the Etcd resource"
+
 // Request is a change that a person or Kubernetes asks for. Exactly one of the
 // fields after DryRun is set. Asking twice does no harm.
 type Request struct {

@@ -28,9 +28,7 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 		ObservedAt: metav1.NewTime(obs.At), Conditions: v.conditions(next, found), Next: advise(next, found),
 		FailedRevision: rec.Revisions[len(rec.Revisions)-1].Failed,
 	}
-	for _, p := range found {
-		status.Problems = append(status.Problems, v1alpha1.Problem{Reason: p.reason, Message: p.message, Advice: p.advice})
-	}
+	status.Problems, status.Warnings = published(found), published(v.warnings())
 	for _, n := range v.all {
 		m := v.member(n)
 		if failed := status.FailedRevision; failed != nil && failed.Node == n.Name {
@@ -44,6 +42,13 @@ func Status(rec *cluster.Record, obs *cluster.Observation) v1alpha1.Status {
 		status.Step = &v1alpha1.StepStatus{Number: step.Number, Kind: string(step.Kind), Node: v.name(step.Node), Reason: step.Reason, Since: metav1.NewTime(step.Began)}
 	}
 	return status
+}
+
+func published(found []*problem) (list []v1alpha1.Problem) {
+	for _, p := range found {
+		list = append(list, v1alpha1.Problem{Reason: p.reason, Message: p.message, Advice: p.advice})
+	}
+	return list
 }
 
 func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
@@ -98,7 +103,7 @@ func Unplaced(obs *cluster.Observation, reason, next string) v1alpha1.Status {
 // Unobserved is the status of a cluster of which only the record is known.
 func Unobserved(rec *cluster.Record, now time.Time, why string) v1alpha1.Status {
 	status := Status(rec, &cluster.Observation{At: now})
-	status.Next, status.Problems = why, nil
+	status.Next, status.Problems, status.Warnings = why, nil, nil
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
 		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, notObserved, "the members could not be asked"

@@ -15,7 +15,7 @@ func LeastPatch(series cluster.Version) cluster.Version {
 }
 
 // leastSoundPatch returns the oldest release of a series without the membership
-// bugs that an upgrade exposes. From there, an upgrade that has begun may go on.
+// bugs that an upgrade exposes.
 func leastSoundPatch(series cluster.Version) cluster.Version {
 	series.Patch = map[int]int{5: 26, 6: 11}[series.Minor]
 	return series
@@ -50,39 +50,59 @@ func (v *view) version(n *cluster.Node) cluster.Version {
 	return cluster.Version{}
 }
 
+// reachedVersions is versions, with the target's if a member may be starting it.
+func (v *view) reachedVersions() []cluster.Version {
+	versions := v.versions()
+	if v.rec.Step != nil && v.rec.Step.Kind == cluster.StepRestart {
+		versions = append(versions, v.target().Version)
+	}
+	return versions
+}
+
 // checkVersion returns an error unless every member can go straight to an etcd.
+// The patch level does not stop an upgrade that has begun.
 func (v *view) checkVersion(to cluster.Version) error {
 	if err := v.checkBegunVersion(to); err != nil {
 		return err
 	}
-	versions := v.versions()
-	if slices.ContainsFunc(versions, func(w cluster.Version) bool { return w.Series() == to.Series() }) {
+	from, risky := v.riskyOrigin(to)
+	if !risky || slices.ContainsFunc(v.versions(), func(w cluster.Version) bool { return w.Series() == to.Series() }) {
 		return nil
 	}
-	for _, from := range versions {
-		if least := LeastPatch(from.Series()); to.Minor > from.Minor && from.Compare(least) < 0 {
-			return fmt.Errorf("etcd %s %s before an upgrade to %s; go to %s or a later %d.%d first", from, UpgradeRisk(from), to, least, from.Major, from.Minor)
+	remedy := fmt.Sprintf("go to %s or a later %d.%d first", LeastPatch(from.Series()), from.Major, from.Minor)
+	if from.Compare(leastSoundPatch(from.Series())) < 0 {
+		return fmt.Errorf("etcd %s has membership bugs that an upgrade to %s would expose; %s", from, to, remedy)
+	}
+	return fmt.Errorf("etcd %s %s before an upgrade to %s; %s", from, UpgradeRisk(from), to, remedy)
+}
+
+// riskyOrigin returns the oldest etcd that would go up a minor version from below LeastPatch.
+func (v *view) riskyOrigin(to cluster.Version) (from cluster.Version, found bool) {
+	for _, from := range slices.SortedFunc(slices.Values(v.reachedVersions()), cluster.Version.Compare) {
+		if to.Minor > from.Minor && from.Compare(LeastPatch(from.Series())) < 0 {
+			return from, true
 		}
 	}
-	return nil
+	return cluster.Version{}, false
+}
+
+// warnOfOrigin tells of an upgrade that goes on only because it has begun.
+func (e *edit) warnOfOrigin(to cluster.Version) {
+	if from, risky := e.v.riskyOrigin(to); risky {
+		e.warn("UpgradeFromOldPatch", nil, "the upgrade to etcd %s has begun, so it goes on, though %s %s and etcd advises %s or later first",
+			to, from, UpgradeRisk(from), LeastPatch(from.Series()))
+	}
 }
 
 // checkBegunVersion is checkVersion for an etcd that a member runs already, as
 // when kubeadm has upgraded it. Refusing would leave the cluster half-way.
 func (v *view) checkBegunVersion(to cluster.Version) error {
-	versions := v.versions()
-	if v.rec.Step != nil && v.rec.Step.Kind == cluster.StepRestart {
-		versions = append(versions, v.target().Version)
-	}
-	for _, from := range versions {
+	for _, from := range v.reachedVersions() {
 		switch between := (cluster.Version{Major: from.Major, Minor: (from.Minor + to.Minor) / 2}); {
 		case to.Minor-from.Minor > 1:
 			return fmt.Errorf("etcd %s to %s skips a minor version; go to %s or a later %d.%d first", from, to, LeastPatch(between), between.Major, between.Minor)
 		case from.Minor-to.Minor > 1:
 			return fmt.Errorf("etcd %s to %s skips a minor version; go to %d.%d first", from, to, between.Major, between.Minor)
-		case to.Minor > from.Minor && from.Compare(leastSoundPatch(from.Series())) < 0:
-			return fmt.Errorf("etcd %s has membership bugs that an upgrade to %s would expose; go to %s or a later %d.%d first",
-				from, to, LeastPatch(from.Series()), from.Major, from.Minor)
 		}
 	}
 	return nil

@@ -193,6 +193,11 @@ func names(nodes []*cluster.Node) string {
 		list[i] = n.Name
 	}
 	slices.Sort(list) // The record has them in the order in which they joined.
+	return inWords(list)
+}
+
+// inWords joins a list as a sentence would.
+func inWords(list []string) string {
 	if len(list) < 2 {
 		return strings.Join(list, "")
 	}
