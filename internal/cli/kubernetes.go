@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"quorate.dev/quorate/internal/kube/manifests"
 	"quorate.dev/quorate/internal/kube/operator"
@@ -14,17 +15,23 @@ func (a *app) manifestsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "manifests",
 		Short: "Print the YAML that installs quorate in a kubeadm cluster",
-		Long: `Prints the Etcd resource's definition, the operator's permissions and its DaemonSet.
+		Long: `Prints the resources' definitions, the operator's permissions and its DaemonSet.
 Installing changes nothing about etcd; creating the Etcd resource adopts it.`,
 		Example: "  quorate manifests --image registry.example/quorate:v1 | kubectl apply -f -",
 		Args:    needs(),
 	}
 	image := cmd.Flags().String("image", manifests.DefaultImage, "quorate's `image`, as the nodes can pull it")
+	secrets := cmd.Flags().StringArray("image-pull-secret", nil, "the `name` of a Secret in "+manifests.Namespace+" with which to pull the image; may be repeated")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if words := strings.Fields(*image); len(words) != 1 || words[0] != *image {
 			return misusef("--image must name an image, not %q", *image)
 		}
-		return manifests.Write(a.out, *image)
+		for _, name := range *secrets {
+			if len(validation.IsDNS1123Subdomain(name)) > 0 {
+				return misusef("--image-pull-secret must name a Secret, not %q", name)
+			}
+		}
+		return manifests.Write(a.out, *image, *secrets...)
 	}
 	return cmd
 }

@@ -5,7 +5,6 @@
 package main
 
 import (
-	"bytes"
 	"embed"
 	"flag"
 	"io/fs"
@@ -73,25 +72,42 @@ func write(dir, version, image, alerts string) error {
 	return nil
 }
 
+// The install is made with these in it, and the chart's values take their place.
+const (
+	imageMark  = "the-image-goes-here"
+	secretMark = "the-secret-goes-here"
+)
+
+var values = strings.NewReplacer(
+	"{{", `{{"{{"}}`,
+	imageMark, "{{ .Values.image | quote }}",
+	"      imagePullSecrets:\n      - name: "+secretMark+"\n",
+	"      {{- with .Values.imagePullSecrets }}\n      imagePullSecrets: {{ toJson . }}\n      {{- end }}\n",
+	"        - name: NODE\n",
+	"        {{- range .Values.env }}\n        - {{ toJson . }}\n        {{- end }}\n        - name: NODE\n",
+)
+
 func installTemplate() (string, error) {
-	const image = "the-image-goes-here"
-	// Helm never upgrades what lies in crds/, so the CRD is a template. It stays
-	// on uninstalling, or it would take the user's Etcd resource with it.
-	crd := new(unstructured.Unstructured)
-	if err := yaml.Unmarshal([]byte(manifests.CRD), crd); err != nil {
-		return "", err
-	}
-	if err := unstructured.SetNestedField(crd.Object, "keep", "metadata", "annotations", "helm.sh/resource-policy"); err != nil {
-		return "", err
+	objects := []runtime.Object{manifests.SystemNamespace()}
+	// Helm never upgrades what lies in crds/, so the CRDs are templates. They stay
+	// on uninstalling, or they would take the user's resources with them.
+	for _, text := range manifests.CRDs() {
+		crd := new(unstructured.Unstructured)
+		if err := yaml.Unmarshal([]byte(text), crd); err != nil {
+			return "", err
+		}
+		if err := unstructured.SetNestedField(crd.Object, "keep", "metadata", "annotations", "helm.sh/resource-policy"); err != nil {
+			return "", err
+		}
+		objects = append(objects, crd)
 	}
 	var documents []string
-	for _, object := range append([]runtime.Object{manifests.SystemNamespace(), crd}, manifests.Objects(image)...) {
+	for _, object := range append(objects, manifests.Objects(imageMark, secretMark)...) {
 		text, err := manifests.Marshal(object)
 		if err != nil {
 			return "", err
 		}
-		text = bytes.ReplaceAll(text, []byte("{{"), []byte(`{{"{{"}}`))
-		documents = append(documents, "---\n"+strings.ReplaceAll(string(text), image, "{{ .Values.image | quote }}"))
+		documents = append(documents, "---\n"+values.Replace(string(text)))
 	}
 	// A release cannot own the namespace that it is kept in.
 	documents[0] = `{{- if ne .Release.Namespace "` + manifests.Namespace + "\" }}\n" + documents[0] + "{{- end }}\n"

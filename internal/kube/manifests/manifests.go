@@ -3,8 +3,9 @@
 package manifests
 
 import (
-	_ "embed"
+	"embed"
 	"io"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -38,15 +39,30 @@ const (
 //go:embed quorate.dev_etcds.yaml
 var CRD string
 
+//go:embed quorate.dev_*.yaml
+var definitions embed.FS
+
+// CRDs returns the definition of each of quorate's resources, as a YAML document
+// that begins with its separator.
+func CRDs() []string {
+	files, _ := definitions.ReadDir(".") // Embedded files can be read.
+	var crds []string
+	for _, file := range files {
+		text, _ := definitions.ReadFile(file.Name())
+		crds = append(crds, string(text))
+	}
+	return crds
+}
+
 // Labels returns the labels of one of quorate's components.
 func Labels(component string) map[string]string {
 	return map[string]string{"app.kubernetes.io/name": "quorate", ComponentLabel: component}
 }
 
 // Write prints the whole install as one YAML stream.
-func Write(w io.Writer, image string) error {
-	stream := []byte(CRD)
-	for _, object := range append([]runtime.Object{SystemNamespace()}, Objects(image)...) {
+func Write(w io.Writer, image string, pullSecrets ...string) error {
+	stream := []byte(strings.Join(CRDs(), ""))
+	for _, object := range append([]runtime.Object{SystemNamespace()}, Objects(image, pullSecrets...)...) {
 		text, err := Marshal(object)
 		if err != nil {
 			return err
@@ -72,13 +88,18 @@ func Marshal(object runtime.Object) ([]byte, error) {
 func SystemNamespace() *corev1.Namespace {
 	return &corev1.Namespace{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
-		ObjectMeta: metav1.ObjectMeta{Name: Namespace, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "privileged"}},
+		ObjectMeta: metav1.ObjectMeta{Name: Namespace, Labels: map[string]string{
+			"pod-security.kubernetes.io/enforce": "privileged",
+			"pod-security.kubernetes.io/warn":    "privileged",
+			"pod-security.kubernetes.io/audit":   "privileged",
+		}},
 	}
 }
 
-// Objects returns everything but the CRD and the namespace, in the order to apply it.
-func Objects(image string) []runtime.Object {
-	return append(access(), daemonSet(image))
+// Objects returns everything but the CRDs and the namespace, in the order to apply it.
+// The pull Secrets are named in quorate's namespace.
+func Objects(image string, pullSecrets ...string) []runtime.Object {
+	return append(access(), daemonSet(image, pullSecrets))
 }
 
 func named(namespace string) metav1.ObjectMeta {
@@ -104,14 +125,15 @@ func Requests(cpu, memory string) corev1.ResourceRequirements {
 	}}
 }
 
-func daemonSet(image string) *appsv1.DaemonSet {
+func daemonSet(image string, pullSecrets []string) *appsv1.DaemonSet {
 	field := func(name, path string) corev1.EnvVar {
 		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
 	}
 	security := Confined()
 	security.RunAsUser = new(int64(0))
-	// Under SELinux no other type may write the host's files.
-	security.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t"}
+	// kubespray gives the directory of the manifests to another user.
+	security.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
+	security.SELinuxOptions = &corev1.SELinuxOptions{Type: kubeadm.HostSELinuxType}
 	pod := corev1.PodSpec{
 		ServiceAccountName: Operator,
 		HostNetwork:        true,
@@ -130,6 +152,9 @@ func daemonSet(image string) *appsv1.DaemonSet {
 
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		}},
+	}
+	for _, name := range pullSecrets {
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}
 	kubeadm.Mount(&pod, "state", StateDir, false)
 	kubeadm.Mount(&pod, "manifests", kubeadm.DefaultDir.Manifests(), false)
