@@ -56,6 +56,8 @@ type Service struct {
 	taking chan struct{}
 	// viewing does the same for looks at a directory.
 	viewing chan struct{}
+	// drilling does it for drills, which share a directory.
+	drilling chan struct{}
 
 	mu      sync.Mutex
 	current *shift
@@ -64,7 +66,7 @@ type Service struct {
 
 // New returns a service with no duty.
 func New(node Node) *Service {
-	return &Service{node: node, taking: make(chan struct{}, 1), viewing: make(chan struct{}, 1)}
+	return &Service{node: node, taking: make(chan struct{}, 1), viewing: make(chan struct{}, 1), drilling: make(chan struct{}, 1)}
 }
 
 // Assign starts, changes or, with nil, ends the duty. It does not block.
@@ -153,4 +155,15 @@ func (s *Service) Create(ctx context.Context, duty Duty) (backup.Backup, error) 
 		s.node.Event("PruningFailed", "cannot remove old backups: "+err.Error(), true)
 	}
 	return b, nil
+}
+
+// Drill restores the newest backup into a scratch etcd now, on any node.
+func (s *Service) Drill(ctx context.Context, duty Duty) (v1alpha1.BackupResult, error) {
+	select {
+	case s.drilling <- struct{}{}:
+		defer func() { <-s.drilling }()
+	case <-ctx.Done():
+		return v1alpha1.BackupResult{}, ctx.Err()
+	}
+	return s.node.Storage.Drill(ctx, duty.Spec, duty.Life, s.node.Etcd())
 }

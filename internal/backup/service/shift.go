@@ -274,7 +274,7 @@ func (s *shift) keepDrilling(ctx context.Context) {
 }
 
 func (s *shift) drill(ctx context.Context) {
-	result, failure := s.node.Storage.Drill(ctx, s.Spec, s.Life, s.node.Etcd())
+	result, failure := s.Drill(ctx, s.Duty)
 	if ctx.Err() != nil {
 		return
 	}
