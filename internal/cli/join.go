@@ -16,12 +16,17 @@ func (a *app) joinCommand() *cobra.Command {
 		Long: `Join this node to the cluster that made the token. It becomes a learner and then
 a voter, or a spare if the cluster has all the voters that it wants. The node's
 agent must be running. With - for TOKEN, the token is read from standard input,
-which keeps it out of the process list.`,
+which keeps it out of the process list.
+
+An arbiter is a small node that breaks ties. It holds all of the data and votes,
+but hands leadership to a full voter whenever one is fit for it.`,
 		Example: `  quorate join "$(ssh db1 quorate token)"
-  quorate join - < token.txt`,
+  quorate join - < token.txt
+  quorate join --arbiter "$(ssh db1 quorate token)"`,
 		Args: needs("a TOKEN, which `quorate token` prints on a node of the cluster"),
 	}
 	p := waitFlags(cmd)
+	arbiter := cmd.Flags().Bool("arbiter", false, "vote, but do not keep leadership")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		token := args[0]
 		if token == "-" {
@@ -32,7 +37,11 @@ which keeps it out of the process list.`,
 			token = string(data)
 		}
 		token = strings.Trim(token, "\ufeff \t\r\n")
-		return enter(cmd.Context(), a, p, rpc.Join, token, "it is safe to run `quorate join` again with the same token")
+		call := rpc.Join
+		if *arbiter {
+			call = rpc.JoinAsArbiter
+		}
+		return enter(cmd.Context(), a, p, call, token, "it is safe to run `quorate join` again with the same token")
 	}
 	return cmd
 }

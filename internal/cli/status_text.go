@@ -104,6 +104,9 @@ func printMembers(s *stream, members []v1alpha1.MemberStatus) {
 		if m.Bootstrap {
 			role += " (bootstrap)"
 		}
+		if m.Arbiter {
+			role += " (arbiter)"
+		}
 		if m.Leader {
 			leader = "leader"
 		}

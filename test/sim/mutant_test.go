@@ -72,7 +72,7 @@ var mutants = []mutant{
 	{"alarm-stops-the-record", 13, 11, []edit{{"node/record/writer.go", "own, err := w.Replica.Promise(w.Ballot)", "return ErrStale"}}},
 	{"forged-record-is-taken", 16, 10, []edit{{"pki/seal.go", "if err == nil && !hmac.Equal(mac, e.MAC)", "mac = e.MAC"}}},
 	{"killed-etcd-stays-down", 17, 26, []edit{{"node/keeper/life.go", "k.retry.Reset(backoff(25*time.Millisecond", "if death.Blame == etcdlog.Signal { return }"}}},
-	{"conditions-ignore-problems", 18, 5, []edit{{"core/plan/status.go", "for _, p := range found {", "status.Conditions = v.conditions(next, nil)"}}},
+	{"conditions-ignore-problems", 18, 5, []edit{{"core/plan/status.go", "status.Problems, status.Warnings = published", "status.Conditions = v.conditions(next, nil)"}}},
 }
 
 // scripts reach the mutants that need a fault at one exact point.

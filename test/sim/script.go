@@ -205,6 +205,10 @@ func (s *script) onNode(n *node, verb, argument string) bool {
 		s.ask(func() { s.newEpoch(n, cluster.EpochKind(verb), s.backup)() })
 	case verb == "join":
 		s.ask(func() { s.join(n) })
+	case verb == "cordon" || verb == "uncordon":
+		s.ask(func() { s.cordon(n, verb == "cordon") })
+	case verb == "mark":
+		s.mark(n, cluster.Marks{Arbiter: argument == "arbiter", ClusterAPI: argument == "cluster-api"})
 	default:
 		return false
 	}
@@ -230,6 +234,10 @@ func (s *script) onWorld(line string) bool {
 	case "fragment":
 		for _, n := range s.nodes {
 			cmp.Or(n.own(), new(data)).size += 200 * mebibyte
+		}
+	case "evict-learner":
+		if i := slices.IndexFunc(s.raft().members, func(m cluster.Member) bool { return m.Learner }); i >= 0 {
+			_ = s.removeMember(s.raft().leader, s.raft().members[i].ID) // etcd may refuse.
 		}
 	case "intrude":
 		_ = s.addLearner(s.raft().leader, intruder) // etcd may refuse.
@@ -294,7 +302,13 @@ func (s *script) printStatus() {
 		if m.Leader {
 			role = "leader"
 		}
+		if m.Arbiter {
+			role += " (arbiter)"
+		}
 		s.trace("%s", strings.TrimSpace(fmt.Sprintf("%-3s %-7s %-9s %s", m.Name, role, m.Health, m.Message)))
+	}
+	for _, w := range status.Warnings {
+		s.trace("warning: %s", w.Message)
 	}
 	holding := map[string]bool{}
 	for _, c := range status.Conditions {

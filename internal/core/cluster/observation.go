@@ -135,6 +135,8 @@ type Report struct {
 	Trouble string `json:"trouble,omitempty"`
 	// APIServer is nil unless a Kubernetes API server belongs on the node.
 	APIServer *APIServer `json:"apiServer,omitempty"`
+	// Marks is what a person or Kubernetes has said of the node.
+	Marks Marks `json:"marks,omitzero"`
 	// Fence is set while a restore or recovery holds the node still, and says which.
 	Fence string `json:"fence,omitempty"`
 	// MayHaveForgotten is set from an agent's start until it has caught up with the
@@ -151,6 +153,15 @@ type Report struct {
 	Standby string `json:"standby,omitempty"`
 
 	ChangeReport
+}
+
+// Marks lie on the node's own disk and not in the record, so they need no feature
+// level. They are unknown while its agent is silent.
+type Marks struct {
+	// Arbiter is set on a node that votes, and does not keep leadership.
+	Arbiter bool `json:"arbiter,omitempty"`
+	// ClusterAPI is set on a node whose Machine belongs to Cluster API.
+	ClusterAPI bool `json:"clusterAPI,omitempty"`
 }
 
 // Duty is the part of a keeper's orders that the planner decides.

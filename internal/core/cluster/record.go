@@ -92,7 +92,7 @@ type Node struct {
 	Obstacle string `json:"obstacle,omitempty"`
 	// Imported is the key of the last manifest that was imported from it.
 	Imported string `json:"imported,omitempty"`
-	// Cordoned marks a node that is not replaced for being down.
+	// Cordoned marks a node that may go down at any moment, and is not replaced for that.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Tied marks a node whose API server uses only its member, so it is never a spare.
 	Tied bool `json:"tied,omitempty"`

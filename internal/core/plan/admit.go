@@ -175,8 +175,13 @@ func (a *admission) endHold(ref string) error {
 	if err != nil {
 		return err
 	}
-	if n.Hold == "" {
+	if n.Hold == "" && !n.Cordoned {
 		return a.already("%s is not held for maintenance", n.Name)
+	}
+	// Without Kubernetes or the operator, nothing else could end a cordon.
+	if n.Hold == "" {
+		a.Node(n.ID).Cordoned = false
+		a.warnings = append(a.warnings, "while the Node is cordoned, a running operator brings the hold back within a minute")
 	}
 	// The time that it spent down on purpose does not count toward replacing it.
 	a.Node(n.ID).Hold, a.Node(n.ID).Since = "", a.v.now

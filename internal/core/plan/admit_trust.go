@@ -17,6 +17,9 @@ func (a *admission) rotateLeaves() error {
 
 // checkRotation returns an error if a CA rotation cannot start.
 func (v *view) checkRotation() error {
+	if v.underClusterAPI() {
+		return errClusterAPIHoldsCA
+	}
 	if strangers := v.nodes(func(n *cluster.Node) bool { return n.Agentless }); len(strangers) > 0 {
 		return fmt.Errorf("a new CA would cut off %s, where no agent runs; remove that first", names(strangers))
 	}
@@ -46,6 +49,9 @@ func (a *admission) rotateCA(to cluster.Authority) error {
 }
 
 func (a *admission) finishCA() error {
+	if a.v.awaitsFinish() && a.v.underClusterAPI() {
+		return errClusterAPIHoldsCA
+	}
 	a.goal = Goal{Kind: Rotated, Number: a.Trust.Generation}
 	switch a.Trust.Phase {
 	case cluster.DroppingOld:

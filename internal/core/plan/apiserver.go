@@ -65,6 +65,8 @@ func (v *view) cannotRestartAPIServer(n *cluster.Node) string {
 	switch down, shaky := filter(others, v.apiServerDown), filter(others, not(v.reliable)); {
 	case v.apiServerDown(n):
 		return ""
+	case v.cordonHolds(n) != "":
+		return v.cordonHolds(n)
 	case len(shaky) > 0:
 		return v.blame(shaky)
 	case len(down) > 0:

@@ -16,7 +16,7 @@ const (
 )
 
 // BackupSource returns the member to take a backup from: a voter that is caught
-// up and does not lead, on this node if possible. Failing that it is any member
+// up, is no arbiter and does not lead, on this node if possible. Failing that it is any member
 // that answers, the furthest first; or nil.
 func BackupSource(rec *cluster.Record, obs *cluster.Observation) *cluster.Node {
 	v := newView(rec, obs)
@@ -27,7 +27,7 @@ func BackupSource(rec *cluster.Record, obs *cluster.Observation) *cluster.Node {
 	furthest := func(n *cluster.Node) bool {
 		return serves(n) || len(filter(answering, func(m *cluster.Node) bool { return v.etcd(m).Applied > v.etcd(n).Applied })) == 0
 	}
-	for _, n := range prefer(answering, sound, serves, furthest, undisturbed, not(v.leads), func(n *cluster.Node) bool { return n.ID == obs.Self }) {
+	for _, n := range prefer(answering, sound, serves, furthest, undisturbed, not(v.arbiter), not(v.leads), func(n *cluster.Node) bool { return n.ID == obs.Self }) {
 		return n
 	}
 	return nil

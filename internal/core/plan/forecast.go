@@ -19,10 +19,10 @@ func Forecast(rec *cluster.Record, obs *cluster.Observation) []string {
 		w.adopt(rec)
 		d := Next(rec, &w.Observation)
 		switch {
-		case d.Action != nil && d.Action.Kind == MoveLeader:
+		case d.Action != nil && d.Action.Kind == MoveLeader && rec.Step != nil:
 			// It comes after its step is recorded, but before that has any effect.
 			steps = slices.Insert(steps, max(len(steps)-1, 0), d.Says)
-		case d.begins(rec) || d.Action != nil && (d.Action.Kind == Disarm || d.Action.Kind == CancelDowngrade):
+		case d.begins(rec) || d.Action != nil && slices.Contains([]ActionKind{MoveLeader, Disarm, CancelDowngrade}, d.Action.Kind):
 			steps = append(steps, d.Says)
 		}
 		if !d.acts() || d.Action != nil && !w.take(rec, d.Action) {

@@ -22,7 +22,11 @@ func (v *view) beginHold() *Decision {
 	if n == nil {
 		return nil
 	}
-	if why := v.cannotStop(n, true); why != "" && n.Member != 0 {
+	why := v.cannotStop(n, true)
+	if why == "" && !v.unhealthy(n) {
+		why = v.cordonHolds(n)
+	}
+	if why != "" && n.Member != 0 {
 		return wait("%s cannot go down for maintenance yet: %s", n.Name, why)
 	}
 	return v.edit().begin(cluster.Step{Kind: cluster.StepHold, Reason: n.Hold}, n).write()
@@ -31,6 +35,9 @@ func (v *view) beginHold() *Decision {
 func (v *view) carryOnHold(n *cluster.Node) *Decision {
 	if d := v.stepAside(n); d != nil && d.acts() {
 		return d.yielding(false)
+	}
+	if d := v.relieveLeader(); d != nil && !v.rec.Spec.Paused {
+		return d
 	}
 	return wait("%s is held for maintenance, and no other step or repair begins until `quorate maintenance end %[1]s`", n.Name)
 }

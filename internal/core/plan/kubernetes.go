@@ -60,16 +60,22 @@ func (a *admission) othersStay(n *cluster.Node) bool {
 // podPatience is how long the kubelet may take to replace etcd's pod.
 const podPatience = 90 * time.Second
 
+// inPod reports whether a node that answers runs etcd in a static pod. An arbiter
+// has no API server to tell by.
+func (v *view) inPod(n *cluster.Node) bool {
+	return v.apiServer(n) != nil || v.arbiter(n) && v.target().Config.Image != ""
+}
+
 // replacingPod reports whether a member is away because its step gave it a new manifest.
 func (v *view) replacingPod(n *cluster.Node) bool {
 	k := v.keeper(n) // A keeper may report that etcd runs before a probe has reached it.
-	return v.apiServer(n) != nil && (k == nil || k.State == cluster.KeeperRunning) && (v.restarting(n) || v.changingHands(n)) &&
+	return v.inPod(n) && (k == nil || k.State == cluster.KeeperRunning) && (v.restarting(n) || v.changingHands(n)) &&
 		v.since(v.sighting(n).EtcdSilence.Since) < podPatience
 }
 
 // takeoverWaits reports whether to leave alone, for now, a second voter that
 // kubeadm runs. Replacing its pod would cost the quorum, and nobody asked for that.
 func (v *view) takeoverWaits(n *cluster.Node) bool {
-	return n.Unmanaged && v.apiServer(n) != nil && !v.restarting(n) && len(v.voters()) == 2 &&
+	return n.Unmanaged && v.inPod(n) && !v.restarting(n) && len(v.voters()) == 2 &&
 		v.target().Complete && n.Run >= max(v.rec.RestartFrom, n.RestartFrom) && v.rec.Releasing == ""
 }

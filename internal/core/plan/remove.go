@@ -162,7 +162,7 @@ func (v *view) removeLeaver() *Decision {
 		if v.short() > 0 && coming && !v.unhealthy(n) {
 			return nil
 		}
-		return v.remove(v.edit(), n, v.leaves(n))
+		return v.removeUnhurried(n, v.leaves(n))
 	})
 }
 
@@ -199,9 +199,9 @@ func (v *view) shrink() *Decision {
 	}
 	voters := slices.Clone(v.countedVoters())
 	slices.Reverse(voters)
-	n := prefer(voters, not(tied), not(v.following), not(v.leads))[0]
+	n := prefer(voters, not(tied), not(v.following), cordoned, not(v.leads))[0]
 	if health, _ := v.health(n); health == v1alpha1.Unknown {
 		return wait("waiting to learn whether %s is down before choosing a voter to become a spare", n.Name)
 	}
-	return v.remove(v.edit(), n, fmt.Sprintf("the spec wants %d voters", v.wanted()))
+	return v.removeUnhurried(n, fmt.Sprintf("the spec wants %d voters", v.wanted()))
 }

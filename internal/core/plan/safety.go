@@ -127,7 +127,8 @@ func (v *view) small() bool {
 
 // cannotStop says why a node's member may not be stopped now, or returns
 // nothing. A repair needs only the quorum to hold; other work also waits for
-// every other voter. In a small cluster the pause is the price of any change.
+// every other voter, and for their cordons. In a small cluster the pause is the
+// price of any change.
 func (v *view) cannotStop(n *cluster.Node, repair bool) string {
 	shaky := filter(without(v.voters(), n), not(v.reliable))
 	// One missed probe does not make a member that is down already.
@@ -136,6 +137,8 @@ func (v *view) cannotStop(n *cluster.Node, repair bool) string {
 	switch {
 	case n.Learner:
 		return ""
+	case !repair && !out && v.cordonHolds(n) != "":
+		return v.cordonHolds(n)
 	case len(shaky) == 0 && v.small():
 		return ""
 	case v.holdsWithout(v.voters(), n) && (len(shaky) == 0 || repair || out):
@@ -166,31 +169,4 @@ func (v *view) blame(shaky []*cluster.Node) string {
 		return fmt.Sprintf("%s is down; bring it back, or run `quorate remove %s`", down[0].Name, down[0].Name)
 	}
 	return names(down) + " are down; bring them back, or remove them with `quorate remove`"
-}
-
-// successor returns the voter that should lead instead of n, or nil. It picks
-// one that is due for nothing, so that a roll moves leadership only once.
-func (v *view) successor(n *cluster.Node) *cluster.Node {
-	fit := filter(without(v.voters(), n), func(m *cluster.Node) bool {
-		return v.following(m) && v.agent(m) != nil && m.Removing == "" && !v.held(m)
-	})
-	fit = prefer(fit, v.canCoordinate, not(v.misaddressed), v.reliable, func(m *cluster.Node) bool { return m.Leaving == "" && !m.Bootstrap },
-		func(m *cluster.Node) bool { return v.restartReason(m) == "" })
-	if len(fit) == 0 {
-		return nil
-	}
-	return fit[0]
-}
-
-// stepAside moves leadership off a node, or returns nil if it does not lead or
-// is the only voter.
-func (v *view) stepAside(n *cluster.Node) *Decision {
-	if !v.leads(n) || len(v.voters()) == 1 {
-		return nil
-	}
-	to := v.successor(n)
-	if to == nil {
-		return wait("waiting for a voter with a running agent to take over leadership from %s", n.Name).yielding(true)
-	}
-	return v.act(Action{Kind: MoveLeader, Member: to.Member}, "move leadership from %s to %s", n.Name, to.Name).yielding(v.overdue(addPatience))
 }

@@ -61,7 +61,7 @@ func (v *view) member(n *cluster.Node) v1alpha1.MemberStatus {
 		why = fault.message
 	}
 	m := v1alpha1.MemberStatus{
-		Name: n.Name, Role: v1alpha1.Spare, Health: health, Message: cmp.Or(why, v.ailment(n)), Bootstrap: n.Bootstrap,
+		Name: n.Name, Role: v1alpha1.Spare, Health: health, Message: cmp.Or(why, v.ailment(n)), Bootstrap: n.Bootstrap, Arbiter: v.arbiter(n),
 		ClientURL: n.Address.ClientURL(), PeerURL: n.Address.PeerURL(),
 	}
 	if a := v.agent(n); a != nil {

@@ -49,6 +49,7 @@ func init() {
 		{begin: (*view).rotateCA},
 		{cluster.StepRelease, 1, (*view).release, (*view).carryOnRelease, "hand back the etcd on {node}"},
 		{stepDefrag, 1, (*view).defragment, (*view).carryOnDefrag, "defragment {node}"},
+		{begin: (*view).relieveLeader},
 	}
 }
 

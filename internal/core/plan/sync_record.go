@@ -23,10 +23,15 @@ func (v *view) syncRemovals() *Decision {
 		}
 		e := v.edit()
 		e.Removed = last(append(e.Removed, n.Member), keepRemoved)
-		if n.Removing == "" {
+		switch {
+		case removing(n):
+			e.note("MemberRemoved", n, "removed member %s of %s: %s", n.Member, n.Name, n.Removing)
+		case v.mistakenForStray(n):
+			const why = "another tool removed its learner, as Cluster API does with one that has yet to start"
+			e.setBack(n, why).warn("MemberRemoved", n, "%s is tried again: %s", n.Name, why)
+		default:
 			return e.depart(n, "another tool removed its member "+n.Member.String()).write()
 		}
-		e.note("MemberRemoved", n, "removed member %s of %s: %s", n.Member, n.Name, n.Removing)
 		if n.Leaving != "" || n.Agentless || n.Bootstrap {
 			return e.depart(n, cmp.Or(n.Leaving, n.Removing)).write()
 		}

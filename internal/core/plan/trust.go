@@ -82,7 +82,13 @@ func (v *view) rotating() bool {
 	return v.rec.Trust.Phase != cluster.NotRotating && !v.awaitsFinish()
 }
 
-// rotateCA starts a rotation when the CA has a third of its life left.
+// caIsOld reports whether the CA has no more than a third of its life left.
+func (v *view) caIsOld() bool {
+	ca := v.rec.Trust.Signer
+	return !ca.NotAfter.IsZero() && ca.NotAfter.Sub(v.now) <= ca.NotAfter.Sub(ca.NotBefore)/3
+}
+
+// rotateCA starts a rotation once the CA is old.
 func (v *view) rotateCA() *Decision {
 	t := v.rec.Trust
 	if v.rotating() {
@@ -103,7 +109,7 @@ func (v *view) rotateCA() *Decision {
 				old.NotAfter.Format(time.DateOnly))
 		}
 	}
-	if t.Phase == cluster.Trusted || t.Signer.NotAfter.Sub(v.now) > t.Signer.NotAfter.Sub(t.Signer.NotBefore)/3 || t.Signer.NotAfter.IsZero() {
+	if t.Phase == cluster.Trusted || !v.caIsOld() || v.underClusterAPI() && t.Signer.NotAfter.Sub(v.now) > finishWarning {
 		return nil
 	}
 	if err := v.checkRotation(); err != nil {

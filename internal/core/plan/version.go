@@ -123,7 +123,7 @@ func (v *view) saveFirst() *Decision {
 	if len(fit) == 0 {
 		return wait("waiting for a healthy member to save a snapshot from")
 	}
-	return firstToAct(prefer(fit, not(v.leads)), func(n *cluster.Node) *Decision {
+	return firstToAct(prefer(fit, not(v.arbiter), not(v.leads)), func(n *cluster.Node) *Decision {
 		if why := v.noRoom(n, v.etcd(n).DBSize); why != "" {
 			return stuck("a snapshot comes first, but %s", why)
 		}

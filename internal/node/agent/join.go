@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/rpc"
 	"quorate.dev/quorate/internal/sys/pace"
+	"quorate.dev/quorate/internal/sys/store"
 )
 
 // tokenAddresses is how many nodes a token names, to keep it short.
@@ -94,8 +95,29 @@ func (a *agent) mayJoin(token pki.Token) error {
 	return err
 }
 
-// join is the newcomer's side.
-func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
+func (a *agent) joinRoutes(s *rpc.Server) {
+	rpc.Join.Handle(s, a.join)
+	rpc.JoinAsArbiter.Handle(s, a.joinAsArbiter)
+}
+
+func (a *agent) join(ctx context.Context, token string) (plan.Receipt, error) {
+	return a.joinAs(ctx, token, cluster.Marks{})
+}
+
+func (a *agent) joinAsArbiter(ctx context.Context, token string) (plan.Receipt, error) {
+	return a.joinAs(ctx, token, cluster.Marks{Arbiter: true})
+}
+
+// mark gives a joiner its marks. One that joins only to mend its files keeps those that it has.
+func (a *agent) mark(marks cluster.Marks) error {
+	if a.mending() && marks == (cluster.Marks{}) {
+		return nil
+	}
+	return store.WriteMarks(a.Disk, a.Dir, marks)
+}
+
+// joinAs is the newcomer's side.
+func (a *agent) joinAs(ctx context.Context, text string, marks cluster.Marks) (plan.Receipt, error) {
 	token, err := pki.ParseToken(text)
 	if err != nil {
 		return plan.Receipt{}, err
@@ -123,7 +145,10 @@ func (a *agent) join(ctx context.Context, text string) (plan.Receipt, error) {
 		cancel()
 		switch {
 		case err == nil:
-			if err := a.enter(pki.Secrets{Key: enrolment.Key, CAKey: enrolment.CAKey}, enrolment.Sealed); err != nil {
+			if err = a.mark(marks); err == nil {
+				err = a.enter(pki.Secrets{Key: enrolment.Key, CAKey: enrolment.CAKey}, enrolment.Sealed)
+			}
+			if err != nil {
 				return plan.Receipt{}, fmt.Errorf("%w; the cluster already lists this node, so mend that and run `quorate join` again", err)
 			}
 			return enrolment.Receipt, nil

@@ -10,6 +10,7 @@ import (
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/node/record"
+	"quorate.dev/quorate/internal/sys/store"
 )
 
 // leave makes a node idle that the record no longer holds. While a disk refuses
@@ -61,6 +62,9 @@ func (t *clusterNode) cleanUp(rec *cluster.Record) error {
 				return err
 			}
 		}
+	}
+	if err := store.WriteMarks(t.Disk, t.Dir, cluster.Marks{}); err != nil {
+		return err
 	}
 	return record.Erase(t.Disk, t.Dir)
 }

@@ -73,6 +73,7 @@ func (t *reconciler) reconcile() error {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cmp.Or(rec.Spec.LogLevel, "info"))) // The spec has been validated.
 	t.LogLevel.Set(level)
+	t.reporter.readMarks()
 
 	// A full disk must not keep a keeper from being started on its old orders.
 	err := t.certify(rec)

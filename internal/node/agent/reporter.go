@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/internal/core/plan"
 	"quorate.dev/quorate/internal/node/record"
 	"quorate.dev/quorate/internal/sys/pace"
+	"quorate.dev/quorate/internal/sys/store"
 	"quorate.dev/quorate/internal/sys/version"
 )
 
@@ -43,6 +44,7 @@ type local struct {
 	hashes  *cluster.HashCheck
 	hears   cluster.NodeID
 	trouble string
+	marks   cluster.Marks
 	// release is the latest step in which the node took on handing its member back.
 	release  int64
 	handover cluster.Handover
@@ -107,7 +109,7 @@ func (t *reporter) report() cluster.Report {
 	r.Record, r.Epoch, r.Removed, r.Hears = t.replica.Stored(), rec.Epoch, rec.Removed, l.hears
 	r.Duty, r.Keeper, r.Trust, r.Task, r.Hashes, r.Trouble = l.duty, l.keeper, l.trust, l.task, l.hashes, l.trouble
 	r.CannotStore, r.ChangeReport, r.Handover, r.MayHaveForgotten = t.replica.CannotStore(), l.change, l.handoverReport(), !l.caughtUp
-	r.KeeperFrozen, r.KeeperAwaited = l.keeperFrozen, l.keeperAwaited && !l.keeperAnswers()
+	r.KeeperFrozen, r.KeeperAwaited, r.Marks = l.keeperFrozen, l.keeperAwaited && !l.keeperAnswers(), l.marks
 	if why := t.noSocket.Load(); why != nil {
 		r.Trouble = cmp.Or(r.Trouble, *why)
 	}
@@ -115,6 +117,11 @@ func (t *reporter) report() cluster.Report {
 	r.Fence = t.epochs.Describe(rec.Record)
 	r.Prepared, r.Unprepared = t.programs.report(rec.Record)
 	return r
+}
+
+func (t *reporter) readMarks() {
+	marks := store.ReadMarks(t.Disk, t.Dir)
+	t.update(func(l *local) { l.marks = marks })
 }
 
 func (t *reporter) watchKeeper() {

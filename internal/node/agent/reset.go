@@ -197,7 +197,7 @@ func (c Config) erase(o resetOrder) error {
 			return err
 		}
 	}
-	if err := errors.Join(record.Erase(c.Disk, dir), c.Disk.SyncDir(string(dir))); err != nil {
+	if err := errors.Join(store.WriteMarks(c.Disk, dir, cluster.Marks{}), record.Erase(c.Disk, dir), c.Disk.SyncDir(string(dir))); err != nil {
 		return err
 	}
 	if o.Archive {
