@@ -174,7 +174,7 @@ func release(l lab) {
 		}
 		l.contains(manifest, "image: "+etcd.Spec.Etcd.Image)
 		for _, peer := range l.nodes() {
-			l.contains(manifest, string(peer)+"=https://"+peer.ip()+":2380")
+			l.contains(manifest, string(peer)+"=https://"+peer.at("2380"))
 		}
 	}
 	l.awaitResource("the resource says so", func(etcd *v1alpha1.Etcd) error {

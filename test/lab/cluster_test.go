@@ -37,7 +37,7 @@ func (l lab) apiWithin(n node, timeout time.Duration) *kubernetes.Clientset {
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(l.dir, "nodes", "admin.conf"))
 	harness.Check(l, err)
 	if n != hub {
-		config.Host = "https://" + n.ip() + ":6443"
+		config.Host = "https://" + n.at("6443")
 	}
 	config.Dial, config.Timeout, config.QPS, config.WarningHandler = l.dial, timeout, -1, rest.NoWarnings{}
 	// A new connection finds an API server that is back sooner than a failed ping does.

@@ -7,7 +7,7 @@ registration() {
 nodeRegistration:
   criSocket: unix:///run/containerd/containerd.sock
   imagePullPolicy: Never
-  kubeletExtraArgs: [{name: node-ip, value: $(ip_of "$1")}]
+  kubeletExtraArgs: [{name: node-ip, value: "$(node_ip_of "$1")"}]
 EOF
 }
 
@@ -24,17 +24,17 @@ cmd_init() {
   run_kubeadm n1 init --skip-phases=addon/coredns <<EOF
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: $(ip_of n1)}
+localAPIEndpoint: {advertiseAddress: "$(ip_of n1)"}
 $(registration n1)
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v$LAB_K8S
 imageRepository: $REPO
-controlPlaneEndpoint: $NET.1:6443
-networking: {podSubnet: 10.244.0.0/16}
+controlPlaneEndpoint: "$(api_at "$HUB")"
+networking: {podSubnet: "$PODS", serviceSubnet: "$SERVICES"}
 dns: {disabled: true}
-$(if [[ -e $LAB_DIR/cluster.yaml ]]; then cat "$LAB_DIR/cluster.yaml"; else echo "etcd: {local: {imageTag: $(<"$OPT/etcd-tag")}}"; fi)
+$(cluster_settings)
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -45,7 +45,7 @@ protectKernelDefaults: true # fail rather than write a sysctl
 oomScoreAdj: 0              # a negative score needs CAP_SYS_RESOURCE
 makeIPTablesUtilChains: false
 # The tests restart each API server more often than the usual back-off leaves time for.
-featureGates: {KubeletCrashLoopBackOffMax: true}
+featureGates: {KubeletCrashLoopBackOffMax: true$([[ $TOPOLOGY != kubespray ]] || echo ", KubeletEnsureSecretPulledImages: true")}
 crashLoopBackOff: {maxContainerRestartPeriod: 2s}
 # The disk is the host's, and a deleted image cannot be pulled again.
 imageGCHighThresholdPercent: 100
@@ -78,7 +78,7 @@ discovery:
   bootstrapToken: {apiServerEndpoint: "${words[2]}", token: ${words[4]}, caCertHashes: ["${words[6]}"]}
 controlPlane:
   certificateKey: "$key"
-  localAPIEndpoint: {advertiseAddress: $(ip_of "$n")}
+  localAPIEndpoint: {advertiseAddress: "$(ip_of "$n")"}
 $(registration "$n")
 EOF
 }

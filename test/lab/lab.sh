@@ -24,6 +24,10 @@
 # Environment:
 #   LAB_DIR      work dir, on ext4 or xfs                 (default /tmp/quorate-lab)
 #   LAB_K8S      Kubernetes version on conda-forge        (default 1.34.3)
+#   LAB_TOPOLOGY the same for every command of a lab      (default plain)
+#     ipv6            no IPv4 but on loopback; node nK is fd77::1K
+#     second-network  the Nodes' InternalIPs are 10.78.0.(10+K), away from etcd and the API servers
+#     kubespray       kubespray's stacked layout, and kubelets that verify pull credentials
 #
 # LAB_DIR/cluster.yaml, if it exists, takes the place of the ClusterConfiguration's `etcd`.
 # A node's /opt/node/bin comes first in its PATH, for programs of another version.
@@ -42,14 +46,12 @@ LAB_DIR=$(readlink -m "${LAB_DIR:-/tmp/quorate-lab}"); export LAB_DIR
 export LAB_K8S=${LAB_K8S:-1.34.3}
 OPT=$LAB_DIR/opt   # programs and images; /opt/lab inside a node
 REPO=localhost/lab # image name prefix; nothing is ever pulled
-NET=10.77.0
 MAX_NODES=9
 NODE_ENV=(PATH=/opt/node/bin:/opt/lab/bin:/usr/sbin:/usr/bin HOME=/root)
 
 log() { printf '[%4ds] %s\n' "$SECONDS" "$*" >&2; }
 die() { echo "lab.sh: $*" >&2; exit 1; }
 check_node() { [[ ${1:-} =~ ^n[1-$MAX_NODES]$ ]] || die "a node is named n1..n$MAX_NODES"; }
-ip_of() { echo "$NET.$((10 + ${1#n}))"; }
 
 # retry SECONDS CMD... - run CMD until it succeeds or time is up.
 retry() {
@@ -61,6 +63,7 @@ retry() {
 }
 
 # shellcheck source-path=SCRIPTDIR
+source "${SELF%/*}/topology.sh"
 source "${SELF%/*}/install.sh"
 source "${SELF%/*}/nodes.sh"
 source "${SELF%/*}/kubeadm.sh"

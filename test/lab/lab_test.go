@@ -42,7 +42,19 @@ const (
 	hub node = "hub"
 )
 
-func (n node) ip() string { return "10.77.0.1" + string(n[1:]) }
+// topologyVariable chooses among the set-ups that lab.sh describes.
+const topologyVariable = "LAB_TOPOLOGY"
+
+// ip is the address of the node's etcd and API server.
+func (n node) ip() string {
+	if os.Getenv(topologyVariable) == "ipv6" {
+		return "fd77::1" + string(n[1:])
+	}
+	return "10.77.0.1" + string(n[1:])
+}
+
+// at returns HOST:PORT of one of the node's ports.
+func (n node) at(port string) string { return net.JoinHostPort(n.ip(), port) }
 
 // lab is the running cluster, as one test sees it.
 type lab struct {

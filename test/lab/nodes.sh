@@ -41,14 +41,13 @@ hub_init() {
   record_pid hub
   ip link set lo up
   ip link add br0 address 02:00:00:77:00:00 type bridge
-  ip addr add "$NET.1/24" dev br0
-  ip link set br0 up
+  printf 'addr add %s dev br0\nlink set br0 up\n' "$HUB$ON_LINK" | ip -batch -
   cat >"$d/haproxy.cfg" <<EOF
 global
   maxconn 1000
   nbthread 1
 listen apiserver
-  bind $NET.1:6443
+  bind $(api_at "$HUB")
   mode tcp
   timeout connect 1s
   timeout client 1h
@@ -57,7 +56,7 @@ listen apiserver
   option httpchk GET /readyz
   default-server check check-ssl verify none inter 1s fall 2 rise 1
 EOF
-  for ((i = 1; i <= MAX_NODES; i++)); do echo "  server n$i $(ip_of n$i):6443"; done >>"$d/haproxy.cfg"
+  for ((i = 1; i <= MAX_NODES; i++)); do echo "  server n$i $(api_at "$(ip_of n$i)")"; done >>"$d/haproxy.cfg"
   touch "$d/ready"
   LD_LIBRARY_PATH=$OPT/lib exec "$OPT/bin/haproxy" -db -f "$d/haproxy.cfg"
 }
@@ -87,14 +86,16 @@ version = 2
   sandbox_image = "$REPO/pause:$(<"$OPT/pause-tag")"
   restrict_oom_score_adj = true # a negative score needs CAP_SYS_RESOURCE
   disable_apparmor = true
+  registry = {config_path = "/etc/containerd/certs.d"}
   [plugins."io.containerd.grpc.v1.cri".cni]
     bin_dir = "/opt/lab/cni"
     conf_dir = "/etc/cni/net.d"
 EOF
   cat >"$r/etc/cni/net.d/10-lab.conflist" <<EOF
 {"cniVersion":"0.4.0","name":"lab","plugins":[{"type":"ptp",
- "ipam":{"type":"host-local","dataDir":"/run/cni-ipam","subnet":"10.244.${1#n}.0/24","routes":[{"dst":"0.0.0.0/0"}]}}]}
+ "ipam":{"type":"host-local","dataDir":"/run/cni-ipam","subnet":"$(pods_of "$1")","routes":[{"dst":"$ANYWHERE"}]}}]}
 EOF
+  [[ $TOPOLOGY != kubespray ]] || kubespray_disk "$r"
 }
 
 # PID 1 of a node, first half: build the mount tree and pivot into it.
@@ -178,11 +179,12 @@ cmd_boot() {
   net_of hub ip link add "$n" type veth peer name eth0 address "02:00:00:77:00:0${n#n}" netns "$(pid_of "$n")"
   net_of hub ip link set "$n" master br0 up
   {
-    echo "link set lo up"; echo "addr add $(ip_of "$n")/24 dev eth0"; echo "link set eth0 up"
-    echo "route add default via $NET.1"
-    for ((i = 1; i <= MAX_NODES; i++)); do [[ n$i == "$n" ]] || echo "route add 10.244.$i.0/24 via $(ip_of n$i)"; done
+    echo "link set lo up"; echo "addr add $(ip_of "$n")$ON_LINK dev eth0"; echo "link set eth0 up"
+    echo "route add default via $HUB"
+    for ((i = 1; i <= MAX_NODES; i++)); do [[ n$i == "$n" ]] || echo "route add $(pods_of n$i) via $(ip_of n$i)"; done
   } | net_of "$n" ip -batch -
-  net_of "$n" sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward' # per network namespace
+  net_of "$n" sh -c "echo 1 >/proc/sys/net/$FORWARDING" # per network namespace
+  [[ $TOPOLOGY != second-network ]] || plug_second_network "$n"
 
   retry 30 test -S "/proc/$(pid_of "$n")/root/run/containerd/containerd.sock"
   if [[ ! -e $d/imported ]]; then
@@ -214,7 +216,9 @@ cmd_kill() {
     retry 60 is_dead "$n"
   fi
   # The kernel frees a network namespace lazily; free the link's name now.
-  if [[ $n != hub ]] && pid_of hub >/dev/null; then net_of hub ip link del "$n" 2>/dev/null || true; fi
+  if [[ $n != hub ]] && pid_of hub >/dev/null; then
+    printf 'link del %s\n' "$n" "$n-2" | net_of hub ip -force -batch - 2>/dev/null || true
+  fi
   if [[ -e $LAB_DIR/nodes/$n/cgroups ]]; then
     while read -r _ dir; do retry 30 remove_cgroup "$dir"; done <"$LAB_DIR/nodes/$n/cgroups"
     rm "$LAB_DIR/nodes/$n/cgroups"
