@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"log/slog"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -8,6 +9,7 @@ import (
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/daemon"
 	"quorate.dev/quorate/internal/node/agent"
+	"quorate.dev/quorate/internal/sys/proxy"
 )
 
 func (a *app) agentCommand() *cobra.Command {
@@ -41,6 +43,9 @@ loopback).`,
 			return misuseError{err}
 		}
 		config.Dir, config.DataDir, config.Kubeadm = a.ownDir(), absolute(config.DataDir), absolute(*kubeadmDir)
+		if err := proxy.Load(config.Dir); err != nil {
+			slog.Warn("backups go without the operator's proxy", "cause", err)
+		}
 		return daemon.RunAgent(cmd.Context(), config)
 	}
 	return cmd

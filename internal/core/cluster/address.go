@@ -104,6 +104,25 @@ func (a Address) Peer() string { return a.at(a.Host, peerOffset) }
 // EtcdMetrics returns HOST:PORT of etcd's own metrics, on loopback.
 func (a Address) EtcdMetrics() string { return a.at(a.loopback(), etcdMetricsOffset) }
 
+// EtcdHealth returns HOST:PORT at which a kubelet probes etcd, with or without a keeper.
+func (a Address) EtcdHealth() string {
+	if a.isIPv6() {
+		return a.Local().EtcdMetrics()
+	}
+	return a.EtcdMetrics()
+}
+
+// Local returns where kubeadm has an API server call this node's member: on the
+// loopback of the address's family.
+func (a Address) Local() Address {
+	if a.isIPv6() {
+		return Address{"::1", a.Port}
+	}
+	return Address{"127.0.0.1", a.Port}
+}
+
+func (a Address) isIPv6() bool { return strings.Contains(a.Host, ":") }
+
 // Agent returns HOST:PORT of the agent's API.
 func (a Address) Agent() string { return a.at(a.Host, agentOffset) }
 
@@ -117,7 +136,8 @@ func (a Address) MetricsPort() int32 { return int32(a.Port) + metricsOffset }
 func (a Address) Probes() string { return a.at(a.loopback(), probeOffset) }
 
 // loopback keeps nodes apart that share a machine and a port, and differ only
-// in their loopback addresses.
+// in their loopback addresses. It is IPv4's on IPv6 too, where older keepers
+// listen and the manifests that they run under probe them.
 func (a Address) loopback() string {
 	if ip, err := netip.ParseAddr(a.Host); err == nil && ip.IsLoopback() {
 		return a.Host

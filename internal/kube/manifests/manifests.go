@@ -87,7 +87,7 @@ func Marshal(object runtime.Object) ([]byte, error) {
 // files, which only the privileged Pod Security level admits.
 func SystemNamespace() *corev1.Namespace {
 	return &corev1.Namespace{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
 		ObjectMeta: metav1.ObjectMeta{Name: Namespace, Labels: map[string]string{
 			"pod-security.kubernetes.io/enforce": "privileged",
 			"pod-security.kubernetes.io/warn":    "privileged",

@@ -22,7 +22,11 @@ func (t *clusterNode) metricsState() (metrics.State, error) {
 	s := metrics.State{Record: r.rec.Record, Observation: *r.obs, Status: t.status(r)}
 	s.Certificates, _ = t.Diagnostics.Certificates(t.platform.Layout()) // The status reports certificates that cannot be read.
 	if n.Member != 0 {
-		s.EtcdURL = "http://" + t.Address.EtcdMetrics() + "/metrics"
+		at := t.Address.EtcdMetrics()
+		if n.Unmanaged && t.platform.Layout().Shared {
+			at = t.Address.EtcdHealth() // kubeadm's etcd has no other.
+		}
+		s.EtcdURL = "http://" + at + "/metrics"
 	}
 	return s, nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/core/cluster"
+	"quorate.dev/quorate/internal/platform/kubeadm"
 	"quorate.dev/quorate/internal/platform/process"
 	"quorate.dev/quorate/internal/platform/staticpod"
 	"quorate.dev/quorate/internal/sys/foreign"
@@ -44,6 +45,12 @@ func (s manifestSource) inspect(_ context.Context, m *Member, config *v1alpha1.E
 	if !runsAs(m.command, pod) {
 		return "", fmt.Errorf("the etcd that runs is not the one in %s: wait for the kubelet, or see why it does not apply that file", s.Pod.Manifest())
 	}
+	if err := kubeadm.CheckRoot(pod); err != nil {
+		return "", err
+	}
+	if int(m.command.UID) != os.Geteuid() {
+		return "", fmt.Errorf("etcd's image runs it as user %d, who cannot read quorate's files: set runAsUser to 0 in %s", m.command.UID, s.Pod.Manifest())
+	}
 	if err := checkProbeURL(listenersOf(flagsIn(pod)).Metrics, s.Address); err != nil {
 		return "", err
 	}
@@ -52,8 +59,8 @@ func (s manifestSource) inspect(_ context.Context, m *Member, config *v1alpha1.E
 		{"trusted-ca-file", tls.CA}, {"cert-file", tls.Server.Cert}, {"key-file", tls.Server.Key},
 		{"peer-cert-file", tls.Peer.Cert}, {"peer-key-file", tls.Peer.Key},
 	} {
-		if path := m.path(want[0]); path != want[1] {
-			return "", fmt.Errorf("etcd's --%s is %s, and quorate keeps kubeadm's usual %s: move it there", want[0], path, want[1])
+		if path := m.path(want[0]); !staticpod.SameCertificate(path, want[1]) {
+			return "", fmt.Errorf("etcd's --%s is %s, and quorate keeps kubeadm's usual %s: move it there, or make pki a link to kubeadm's certificatesDir", want[0], path, want[1])
 		}
 	}
 	config.Image, m.manifest = pod.Spec.Containers[0].Image, keyOf(pod)
@@ -70,10 +77,11 @@ func (s manifestSource) inspect(_ context.Context, m *Member, config *v1alpha1.E
 // checkProbeURL refuses an etcd that the kubelet could not probe where the guard
 // pods, and a released manifest, tell it to.
 func checkProbeURL(metricsURLs []string, address cluster.Address) error {
-	want := "http://" + address.EtcdMetrics()
+	want := "http://" + address.EtcdHealth()
 	port := want[strings.LastIndexByte(want, ':'):]
 	reaches := func(url string) bool {
-		return slices.Contains([]string{want, "http://localhost" + port, "http://0.0.0.0" + port, "http://[::]" + port}, url)
+		// etcd takes localhost for IPv4's, and either wildcard for both families.
+		return slices.Contains([]string{want, "http://0.0.0.0" + port, "http://[::]" + port}, url) || url == "http://localhost"+port && !strings.Contains(want, "[")
 	}
 	if len(metricsURLs) > 0 && !slices.ContainsFunc(metricsURLs, reaches) {
 		return fmt.Errorf("etcd's --listen-metrics-urls must include %s, where the kubelet probes it: add that", want)
@@ -137,6 +145,7 @@ func (s manifestSource) putBack(_ context.Context, o *original, _ cluster.Orders
 }
 
 func (s manifestSource) release(ctx context.Context, orders cluster.Orders, list *cluster.MemberList, _ string) error {
+	orders.TLS = s.Pod.AsMounted(orders.TLS)
 	args, err := process.Arguments(ctx, orders, list)
 	if err != nil {
 		return err
@@ -150,7 +159,7 @@ func (s manifestSource) release(ctx context.Context, orders cluster.Orders, list
 
 // clientURLs has a new member listen on loopback, where the API server looks for it.
 func (s manifestSource) clientURLs() []string {
-	if loopback := (cluster.Address{Host: "127.0.0.1", Port: s.Address.Port}); loopback != s.Address {
+	if loopback := s.Address.Local(); loopback != s.Address {
 		return []string{loopback.ClientURL(), s.Address.ClientURL()}
 	}
 	return nil
@@ -223,7 +232,7 @@ func (s manifestSource) watch(ctx context.Context, target *cluster.Revision, kno
 
 func (s manifestSource) changes(ctx context.Context, pod *corev1.Pod, before v1alpha1.EtcdConfig, target *cluster.Revision) (*cluster.Import, error) {
 	after, err := configIn(pod)
-	if err != nil {
+	if err := cmp.Or(kubeadm.CheckRoot(pod), err); err != nil {
 		return nil, err
 	}
 	m := &cluster.Import{Key: keyOf(pod), Base: target.Number, Config: merge(target.Config, before, after)}

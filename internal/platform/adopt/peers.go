@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/core/plan"
 	"quorate.dev/quorate/internal/rpc"
+	"quorate.dev/quorate/internal/rpc/reach"
 )
 
 // Agents that share no secret yet call one another on a channel whose two ends
@@ -49,10 +51,21 @@ type key struct {
 	file string
 }
 
-var (
-	errNoAgent = errors.New("no agent answers")
-	errNoProof = errors.New("its agent knows no etcd with this CA: run `quorate adopt --dry-run` there to see why")
-)
+var errNoProof = errors.New("its agent knows no etcd with this CA: run `quorate adopt --dry-run` there to see why")
+
+// noAgentError says why no agent answers at an address.
+type noAgentError struct {
+	at      cluster.Address
+	refused bool
+	why     string
+}
+
+func (e noAgentError) Error() string {
+	if e.refused {
+		return fmt.Sprintf("no agent answers at %s: start one there with `quorate agent --name NAME --address %s`", e.at.Agent(), e.at)
+	}
+	return fmt.Sprintf("no agent answers at %s: %s", e.at.Agent(), e.why)
+}
 
 // call is a call between agents that hold the CA's key.
 type call[Req, Reply any] struct {
@@ -68,7 +81,7 @@ func (c call[Req, Reply]) do(ctx context.Context, k key, address cluster.Address
 	defer cancel()
 	channel, err := rpc.OpenChannel(greeting, address)
 	if err != nil {
-		return reply, fmt.Errorf("%w at %s: start one there with `quorate agent --name NAME --address %s`", errNoAgent, address.Agent(), address)
+		return reply, noAgentError{address, reach.Refused(err), reach.WhySilent(ctx, address, err)}
 	}
 	defer channel.Close()
 	proof, err := k.Prove(Caller, channel.Binding)
@@ -112,7 +125,11 @@ func (s *Service) verify(ctx context.Context, proof []byte, keyFile string) (key
 
 func (s *Service) bundle(ctx context.Context) (Bundle, error) {
 	if s.host.Layout.Shared || s.agent.Record() != nil {
-		return ReadBundle(s.host.Layout.CA)
+		bundle, err := ReadBundle(s.host.Layout.CA)
+		if s.host.Layout.Shared && errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w; the operator takes over only a stacked etcd, whose certificates are in pki or in a directory beside it that pki links to", err)
+		}
+		return bundle, err
 	}
 	m, err := s.find(ctx)
 	if err != nil {

@@ -40,8 +40,8 @@ func Serve(server *rpc.Server, host *Host, agent platform.Agent) {
 			return plan.Receipt{}, err
 		}
 		receipt, err := s.adopt(ctx, k, req)
-		if host.Layout.Shared && errors.Is(err, errNoAgent) {
-			err = rpc.TryAgain(errors.New("waiting for an agent on every control-plane node"))
+		if silent, ok := errors.AsType[noAgentError](err); ok && host.Layout.Shared {
+			err = rpc.TryAgain(fmt.Errorf("waiting for an agent on every control-plane node: at %s %s", silent.at.Agent(), silent.why))
 		}
 		return receipt, err
 	})

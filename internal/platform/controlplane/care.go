@@ -147,7 +147,7 @@ func (n *care) RestartAPIServer(step int64) {
 func (n *care) Run(ctx context.Context, serving func() platform.Serving) {
 	var standIn sync.WaitGroup
 	defer standIn.Wait()
-	standIn.Go(func() { n.pod.StandIn(ctx, n.address.Port, serving) })
+	standIn.Go(func() { n.pod.StandIn(ctx, n.address, serving) })
 	var logged string
 	for tick := time.Tick(period); ctx.Err() == nil; {
 		if err := n.pass(ctx); err != nil && err.Error() != logged {

@@ -144,6 +144,9 @@ func Volume(pod *corev1.Pod, name string) (dir string, found bool) {
 	return "", false
 }
 
+// SecondVolume is what Mount adds to the name of a volume while that is taken.
+const SecondVolume = "-host"
+
 // Mount makes a directory of the host appear at the same path in the pod's
 // first container, unless something is mounted there. The kubelet creates a
 // directory that is missing.
@@ -154,7 +157,7 @@ func Mount(pod *corev1.PodSpec, name, dir string, readOnly bool) {
 	}
 	// The kubelet runs no pod that has two volumes of one name.
 	for slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == name }) {
-		name += "-host"
+		name += SecondVolume
 	}
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir, ReadOnly: readOnly})
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{

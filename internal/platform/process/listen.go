@@ -81,9 +81,15 @@ func listenersFor(ctx context.Context, o cluster.Orders, flags []string) (cluste
 			l.Metrics = strings.Split(urls, ",")
 		}
 	}
-	// The keeper and the agent need the listener on loopback, whatever else there is.
-	if !slices.ContainsFunc(l.Metrics, func(u string) bool { return covers(u, o.Address.EtcdMetrics()) }) {
-		l.Metrics = append(slices.Clone(l.Metrics), "http://"+o.Address.EtcdMetrics())
+	// Whatever else there is, the keeper and the agent need a listener on loopback, and so does a pod's kubelet.
+	needed := []string{o.Address.EtcdMetrics()}
+	if o.Etcd.Image != "" {
+		needed = append(needed, o.Address.EtcdHealth())
+	}
+	for _, at := range needed {
+		if !slices.ContainsFunc(l.Metrics, func(u string) bool { return covers(u, at) }) {
+			l.Metrics = append(slices.Clone(l.Metrics), "http://"+at)
+		}
 	}
 	return l, nil
 }

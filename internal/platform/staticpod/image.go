@@ -74,6 +74,7 @@ func (r *Runner) pull(image, dest string) (err error) {
 	// The kubelet does not run a finished pod again, and tells pods apart by their text.
 	pod.Annotations = map[string]string{"quorate.dev/asked": time.Now().Format(time.RFC3339Nano)}
 	kubeadm.Mount(&pod.Spec, stateVolume, string(r.Dir), false)
+	grantHostFiles(pod)
 	manifest := r.Kubeadm.Manifest(pod.Name)
 	if err := store.OS.Remove(dest + ".missing"); err != nil {
 		return err
@@ -90,7 +91,7 @@ func (r *Runner) pull(image, dest string) (err error) {
 			return fmt.Errorf("the image %s has no etcd on its PATH", image)
 		}
 	}
-	return fmt.Errorf("the kubelet did not pull and start the image %s in %s: check its name, and that this node can reach the registry", image, r.Patience)
+	return fmt.Errorf("the kubelet did not pull and start the image %s in %s: check its name, and that this node can pull it with no Secret", image, r.Patience)
 }
 
 // pruneImages removes old copies, and pull pods that an agent left when it died.

@@ -23,6 +23,7 @@ const (
 	// keeper belongs to. It holds the image that quorate wrote.
 	imageVariable = "QUORATE_POD_IMAGE"
 	stateVolume   = "quorate"
+	certsVolume   = "etcd-certs"
 )
 
 // wrappedImage returns the image that quorate wrote into a manifest, or nothing
@@ -83,6 +84,7 @@ func wrap(base *corev1.Pod, dir store.Dir, o cluster.Orders, image string) *core
 	c := &pod.Spec.Containers[0]
 	c.Env = append(c.Env, corev1.EnvVar{Name: imageVariable, Value: image})
 	kubeadm.Mount(&pod.Spec, stateVolume, string(dir), false)
+	grantHostFiles(pod)
 	setProbes(c, o.Address.Probes(), "/livez")
 	return pod
 }
@@ -91,10 +93,21 @@ func wrap(base *corev1.Pod, dir store.Dir, o cluster.Orders, image string) *core
 func unwrap(base *corev1.Pod, o cluster.Orders, args []string) *corev1.Pod {
 	pod := dress(base, o, o.Etcd.Image, literal(append([]string{"etcd"}, args...)))
 	c := &pod.Spec.Containers[0]
-	c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == stateVolume })
-	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == stateVolume })
-	setProbes(c, o.Address.EtcdMetrics(), "/readyz")
+	unmount(pod, stateVolume)
+	// The keeper needed the certificates under a second name if theirs was not kubeadm's.
+	const second = certsVolume + kubeadm.SecondVolume
+	if dir, ok := kubeadm.Volume(pod, second); ok && !strings.Contains(strings.Join(args, " "), dir) {
+		unmount(pod, second)
+	}
+	revokeHostFiles(pod)
+	setProbes(c, o.Address.EtcdHealth(), "/readyz")
 	return pod
+}
+
+func unmount(pod *corev1.Pod, volume string) {
+	c := &pod.Spec.Containers[0]
+	c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
+	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume })
 }
 
 func dress(base *corev1.Pod, o cluster.Orders, image string, command []string) *corev1.Pod {
@@ -105,7 +118,7 @@ func dress(base *corev1.Pod, o cluster.Orders, image string, command []string) *
 	// etcd's variables have become flags of the revision.
 	c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return isMark(v) || strings.HasPrefix(v.Name, "ETCD_") })
 	kubeadm.Mount(&pod.Spec, "etcd-data", o.DataDir, false)
-	kubeadm.Mount(&pod.Spec, "etcd-certs", filepath.Dir(o.TLS.CA), false)
+	kubeadm.Mount(&pod.Spec, certsVolume, filepath.Dir(o.TLS.CA), false)
 	return pod
 }
 

@@ -18,8 +18,8 @@ const plainWindow = 1500 * time.Millisecond
 
 // StandIn forwards the loopback client port to another member whenever the
 // local one is down and not about to start, until ctx ends.
-func (r *Runner) StandIn(ctx context.Context, port uint16, serving func() platform.Serving) {
-	f := forward.New(cluster.Address{Host: "127.0.0.1", Port: port}.String(), func() []string { return serving().Peers })
+func (r *Runner) StandIn(ctx context.Context, address cluster.Address, serving func() platform.Serving) {
+	f := forward.New(address.Local().String(), func() []string { return serving().Peers })
 	defer f.Close()
 	var changed pace.Signal
 	var watch sync.WaitGroup
