@@ -11,6 +11,8 @@ import (
 var (
 	// CreateBackup takes a backup to the spec's destination, and applies the retention.
 	CreateBackup = NewCall[None, CreatedBackup]("CreateBackup", Local)
+	// VerifyBackup restores the newest backup there into a scratch etcd.
+	VerifyBackup = NewCall[None, v1alpha1.BackupResult]("VerifyBackup", Local)
 	// BackupAccess returns how this agent reaches S3, credentials included.
 	BackupAccess = NewCall[None, dest.Access]("BackupAccess", Local)
 	// LogDrill notes the outcome of a drill of the spec's destination.

@@ -20,11 +20,12 @@ var (
 )
 
 // OperationRequest asks for a restore or a recovery if Attempt is set, for the work of
-// a Request if that is, and otherwise for a backup.
+// a Request if that is, for a drill with Verify, and otherwise for a backup.
 type OperationRequest struct {
 	ID      string        `json:"id"`
 	By      string        `json:"by"`
 	Request *plan.Request `json:"request,omitempty"`
+	Verify  bool          `json:"verify,omitempty"`
 	// Within bounds the wait for a coordinator to take it.
 	Within  time.Duration `json:"within,omitempty"`
 	Attempt *Attempt      `json:"attempt,omitempty"`
@@ -40,6 +41,7 @@ type OperationKind string
 // The kinds of operation, beside those of cluster.EpochKind.
 const (
 	BackupOperation  OperationKind = "backup"
+	VerifyOperation  OperationKind = "verify"
 	RestartOperation OperationKind = "restart"
 	DefragOperation  OperationKind = "defrag"
 	RotateOperation  OperationKind = "rotate"
@@ -50,6 +52,8 @@ func (r OperationRequest) Kind() OperationKind {
 	switch req := r.Request; {
 	case r.Attempt != nil:
 		return OperationKind(r.Attempt.Kind)
+	case r.Verify:
+		return VerifyOperation
 	case req == nil:
 		return BackupOperation
 	case req.DryRun:
@@ -98,7 +102,7 @@ type Operation struct {
 	Message string `json:"message,omitempty"`
 	// Notes are what it has said on the way to its commit.
 	Notes []string `json:"notes,omitempty"`
-	// Receipt is set from the commit on, and Backup once that is stored.
+	// Receipt is set from the commit on, and Backup once that is stored or verified.
 	Receipt *plan.Receipt  `json:"receipt,omitempty"`
 	Backup  *CreatedBackup `json:"backup,omitempty"`
 }

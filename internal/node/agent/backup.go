@@ -47,6 +47,7 @@ func newBackups(m *membership, reporter *reporter, programs *programs) *backups 
 
 func (a *agent) backupRoutes(s *rpc.Server) {
 	rpc.CreateBackup.Handle(s, inCluster(a, (*clusterNode).createBackup))
+	rpc.VerifyBackup.Handle(s, inCluster(a, (*clusterNode).verifyBackup))
 	rpc.LogDrill.Handle(s, inCluster(a, (*clusterNode).logDrill))
 	rpc.BackupAccess.Handle(s, inCluster(a, func(t *clusterNode, _ context.Context, _ none) (dest.Access, error) {
 		return t.Storage.Access(t.replica.Get().Spec.Backup)

@@ -32,6 +32,8 @@ func (j job) do(ctx context.Context) (err error) {
 		receipt, err = j.newEpoch(ctx)
 	case j.Kind == rpc.BackupOperation:
 		return j.backUp(ctx)
+	case j.Kind == rpc.VerifyOperation:
+		return j.verify(ctx)
 	case j.resumed:
 		err = errors.New("the agent was restarted before it knew the outcome; `quorate status` shows whether the work goes on")
 	case req.Attempt != nil:
@@ -59,6 +61,17 @@ func (j job) backUp(ctx context.Context) error {
 	if err == nil {
 		j.runner.update(j.ID, func(e *entry) {
 			e.Phase, e.Result, e.Backup, e.Message = rpc.Ended, rpc.Succeeded, &created, created.Location
+		})
+	}
+	return err
+}
+
+func (j job) verify(ctx context.Context) error {
+	good, err := rpc.VerifyBackup.Do(ctx, j.runner.Agent, rpc.None{})
+	if err == nil {
+		j.runner.update(j.ID, func(e *entry) {
+			e.Phase, e.Result, e.Backup = rpc.Ended, rpc.Succeeded, &rpc.CreatedBackup{BackupResult: good}
+			e.Message = fmt.Sprintf("%s is good: a scratch etcd served its %d keys", good.Location, good.Keys)
 		})
 	}
 	return err
