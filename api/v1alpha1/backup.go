@@ -5,17 +5,23 @@ import (
 )
 
 // Backup says where backups go, when they are taken and how long they stay.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.destination) && size(self.destination) > 0 || !(has(self.schedule) && size(self.schedule) > 0 || has(self.continuous) && self.continuous || has(self.drill) && has(self.drill.schedule) && size(self.drill.schedule) > 0)",message="destination must be set for a schedule, continuous backup or drills"
+// +kubebuilder:validation:XValidation:rule="has(self.recipients) && size(self.recipients) > 0 || !(has(self.include) && size(self.include) > 0)",message="include needs recipients: host files go only into encrypted backups"
 type Backup struct {
 	// Destination is an absolute directory, or s3://BUCKET/PREFIX.
+	// +kubebuilder:validation:XValidation:rule="size(self) == 0 || self.startsWith('/') || self.contains('://')",message="destination must be an absolute directory or s3://BUCKET/PREFIX"
 	Destination string `json:"destination,omitempty"`
 	// Schedule is a cron expression in UTC, or "@every 30m". Unset, backups are
 	// taken only when asked for, or when continuous backup needs one.
 	Schedule string `json:"schedule,omitempty"`
 	// Keep is how many backups stay. Unset, it is 24.
+	// +kubebuilder:validation:Minimum=1
 	Keep *int32 `json:"keep,omitempty"`
 	// MaxAge removes backups older than this, but never the last good one.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="maxAge must be more than 0s"
 	MaxAge *metav1.Duration `json:"maxAge,omitempty"`
 	// Continuous also stores every change, for restoring to a point in time.
 	Continuous bool `json:"continuous,omitempty"`
@@ -82,6 +88,13 @@ type BackupStatus struct {
 	// DestinationError says on which node a directory is missing, or is not the
 	// same as on the others.
 	DestinationError string `json:"destinationError,omitempty"`
+	// Lacks lists the files that a Kubernetes control plane needs after a total
+	// loss, and that the newest backup does not hold.
+	// +listType=atomic
+	Lacks []string `json:"lacks,omitempty"`
+	// FilesOutdated is set if the control plane's keys, or what is included, may
+	// have changed since the newest backup.
+	FilesOutdated bool `json:"filesOutdated,omitempty"`
 	// Continuous is how far continuous backup has come.
 	Continuous *ContinuousStatus `json:"continuous,omitempty"`
 	// LastDrill is the newest good drill.
@@ -100,6 +113,9 @@ type BackupResult struct {
 	Size int64 `json:"size,omitempty"`
 	// Keys is how many keys a drill found.
 	Keys int64 `json:"keys,omitempty"`
+	// LeftOut names the included files that a backup could not store, each with its cause.
+	// +listType=atomic
+	LeftOut []string `json:"leftOut,omitempty"`
 }
 
 // ContinuousStatus is the newest point that can be restored.

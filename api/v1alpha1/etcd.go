@@ -34,6 +34,7 @@ type Etcd struct {
 	// +optional
 	Spec Spec `json:"spec,omitzero"`
 	// +optional
+	// +kubebuilder:default={conditions:{{type:"Ready",status:"Unknown",reason:"NoOperator",message:"no operator has seen the resource yet",lastTransitionTime:"1970-01-01T00:00:00Z"}}}
 	Status Status `json:"status,omitzero"`
 }
 
@@ -72,26 +73,37 @@ type Spec struct {
 }
 
 // EtcdConfig is the part of the spec that members restart for.
+//
+// +kubebuilder:validation:XValidation:rule="[has(self.heartbeat) ? duration(self.heartbeat) : duration('100ms')].all(h, (has(self.electionTimeout) ? duration(self.electionTimeout) : duration('1s')) >= h + h + h + h + h)",message="electionTimeout must be at least five heartbeats"
 type EtcdConfig struct {
 	// Binary is the absolute path of a stock etcd 3.5, 3.6 or 3.7, for the
 	// process runner. Unset, it is the etcd built into quorate.
+	// +kubebuilder:validation:XValidation:rule="size(self) == 0",message="binary is for plain hosts; on Kubernetes, set image"
 	Binary string `json:"binary,omitempty"`
 	// Image is the etcd image, for the static pod runner. Unset, it is whatever
 	// runs now.
+	// +kubebuilder:validation:Pattern=`^([A-Za-z0-9\[][-A-Za-z0-9_./:@\]]*)?$`
 	Image string `json:"image,omitempty"`
 	// Quota is the largest size of the database. Unset, it is etcd's 2Gi.
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 65536 : !self.endsWith('m') && !self.startsWith('-')",message="quota must be at least 64Ki, in whole bytes (m means a thousandth; Mi is a mebibyte)"
 	Quota *resource.Quantity `json:"quota,omitempty"`
 	// Heartbeat is the time between the leader's heartbeats. Unset, it is 100ms.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1ms') && duration(self) <= duration('10s')",message="heartbeat must be from 1ms to 10s"
 	Heartbeat *metav1.Duration `json:"heartbeat,omitempty"`
 	// ElectionTimeout is how long a follower waits for the leader, at least five
 	// heartbeats. Unset, it is 1s.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('50s')",message="electionTimeout must be at most 50s"
 	ElectionTimeout *metav1.Duration `json:"electionTimeout,omitempty"`
 	// ExtraArgs are further etcd flags, by name without the dashes. Flags for
 	// identity, membership, the data directory and TLS files belong to quorate.
+	// +kubebuilder:validation:MaxProperties=256
+	// +kubebuilder:validation:XValidation:rule="self.all(flag, flag.matches('^[a-z0-9][-a-z0-9]*$'))",message="a flag's name holds only lower-case letters, digits and '-', with no leading dashes"
+	// +kubebuilder:validation:XValidation:rule="!['quota-backend-bytes', 'heartbeat-interval', 'election-timeout'].exists(flag, flag in self)",message="set quota, heartbeat and electionTimeout by their own fields"
+	// +kubebuilder:validation:XValidation:rule="!['name', 'data-dir', 'wal-dir', 'config-file', 'force-new-cluster', 'max-learners', 'listen-client-urls', 'listen-peer-urls', 'advertise-client-urls', 'initial-advertise-peer-urls', 'initial-cluster', 'initial-cluster-state', 'initial-cluster-token', 'cert-file', 'key-file', 'trusted-ca-file', 'client-cert-auth', 'peer-cert-file', 'peer-key-file', 'peer-trusted-ca-file', 'peer-client-cert-auth'].exists(flag, flag in self)",message="quorate itself sets the flags for identity, membership, the data directory and TLS files"
 	ExtraArgs map[string]string `json:"extraArgs,omitempty"`
 }
 
@@ -101,11 +113,13 @@ type Repair struct {
 	// place. Unset, it is 5m.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="replaceAfter must be more than 0s"
 	ReplaceAfter *metav1.Duration `json:"replaceAfter,omitempty"`
 	// HashCheckInterval is the time between comparisons of the members' data.
 	// Unset, it is 1h.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="hashCheckInterval must be at least 1s"
 	HashCheckInterval *metav1.Duration `json:"hashCheckInterval,omitempty"`
 	// Rebuild says whether a member whose data is lost, or differs from the
 	// others', is rebuilt without being asked. With false it waits for a person.
@@ -133,5 +147,6 @@ type Certificates struct {
 	// third of it left. Unset, it is 8760h.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$`
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('10s')",message="lifetime must be at least 10s"
 	Lifetime *metav1.Duration `json:"lifetime,omitempty"`
 }

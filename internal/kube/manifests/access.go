@@ -11,8 +11,17 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 )
 
-// access returns the operator's account and what it may do. Outside its own
-// namespace it reads Nodes, keeps the Etcd resource and records Events.
+// The objects that the operator keeps. Its roles let it change no others of their kinds.
+const (
+	Endpoints       = "etcd-endpoints"
+	CABundle        = "etcd-ca-bundle"
+	ClientSecret    = "etcd-client"
+	Guard           = "quorate-guard"
+	ClusterOperator = "etcd"
+)
+
+// access returns the operator's account and what it may do. RBAC cannot limit
+// `create`, or the `list` of a whole kind, to a name.
 func access() []runtime.Object {
 	rule := func(group, resources, verbs string, names ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: strings.Fields(resources), Verbs: strings.Fields(verbs), ResourceNames: names}
@@ -31,14 +40,23 @@ func access() []runtime.Object {
 			rule(v1alpha1.GroupVersion.Group, "etcds", "get list watch"),
 			rule(v1alpha1.GroupVersion.Group, "etcds", "patch", v1alpha1.Name),
 			rule(v1alpha1.GroupVersion.Group, "etcds/status", "update", v1alpha1.Name),
+			rule(v1alpha1.GroupVersion.Group, "etcdoperations", "list watch delete"),
+			rule(v1alpha1.GroupVersion.Group, "etcdoperations/status", "update"),
+			rule("config.openshift.io", "clusteroperators", "create"),
+			rule("config.openshift.io", "clusteroperators", "get delete", ClusterOperator),
+			rule("config.openshift.io", "clusteroperators/status", "update", ClusterOperator),
 			rule("", "nodes", "get list watch"),
 		}},
 		&rbacv1.ClusterRoleBinding{TypeMeta: kind("ClusterRoleBinding"), ObjectMeta: named(""), Subjects: account, RoleRef: ref("ClusterRole")},
 
 		&rbacv1.Role{TypeMeta: kind("Role"), ObjectMeta: named(Namespace), Rules: []rbacv1.PolicyRule{
-			rule("", "configmaps secrets services", "list watch create update delete"),
+			rule("", "configmaps secrets services", "list watch create"),
+			rule("", "configmaps", "update delete", Endpoints, CABundle),
+			rule("", "secrets", "update delete", ClientSecret),
+			rule("", "services", "update delete", MetricsService),
 			rule("", "pods", "get list watch create delete"),
-			rule("policy", "poddisruptionbudgets", "list watch create update delete"),
+			rule("policy", "poddisruptionbudgets", "list watch create"),
+			rule("policy", "poddisruptionbudgets", "update delete", Guard),
 			rule("coordination.k8s.io", "leases", "create"),
 			rule("coordination.k8s.io", "leases", "get update", Operator),
 		}},

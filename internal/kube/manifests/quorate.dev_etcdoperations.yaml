@@ -99,6 +99,13 @@ spec:
                     description: Keys is how many keys a drill found.
                     format: int64
                     type: integer
+                  leftOut:
+                    description: LeftOut names the included files that a backup could
+                      not store, each with its cause.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   location:
                     type: string
                   revision:

@@ -81,6 +81,9 @@ spec:
                   destination:
                     description: Destination is an absolute directory, or s3://BUCKET/PREFIX.
                     type: string
+                    x-kubernetes-validations:
+                    - message: destination must be an absolute directory or s3://BUCKET/PREFIX
+                      rule: size(self) == 0 || self.startsWith('/') || self.contains('://')
                   drill:
                     description: Drill restores the newest backup into a scratch etcd,
                       on a schedule.
@@ -104,12 +107,16 @@ spec:
                   keep:
                     description: Keep is how many backups stay. Unset, it is 24.
                     format: int32
+                    minimum: 1
                     type: integer
                   maxAge:
                     description: MaxAge removes backups older than this, but never
                       the last good one.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: maxAge must be more than 0s
+                      rule: duration(self) > duration('0s')
                   recipients:
                     description: Recipients are age public keys. With any set, backups
                       are encrypted.
@@ -153,6 +160,17 @@ spec:
                       taken only when asked for, or when continuous backup needs one.
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: destination must be set for a schedule, continuous backup
+                    or drills
+                  rule: has(self.destination) && size(self.destination) > 0 || !(has(self.schedule)
+                    && size(self.schedule) > 0 || has(self.continuous) && self.continuous
+                    || has(self.drill) && has(self.drill.schedule) && size(self.drill.schedule)
+                    > 0)
+                - message: 'include needs recipients: host files go only into encrypted
+                    backups'
+                  rule: has(self.recipients) && size(self.recipients) > 0 || !(has(self.include)
+                    && size(self.include) > 0)
               certificates:
                 description: Certificates sets how long certificates last.
                 properties:
@@ -162,6 +180,9 @@ spec:
                       third of it left. Unset, it is 8760h.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: lifetime must be at least 10s
+                      rule: duration(self) >= duration('10s')
                 type: object
               defrag:
                 description: Defrag says when members are defragmented without being
@@ -198,28 +219,57 @@ spec:
                       Binary is the absolute path of a stock etcd 3.5, 3.6 or 3.7, for the
                       process runner. Unset, it is the etcd built into quorate.
                     type: string
+                    x-kubernetes-validations:
+                    - message: binary is for plain hosts; on Kubernetes, set image
+                      rule: size(self) == 0
                   electionTimeout:
                     description: |-
                       ElectionTimeout is how long a follower waits for the leader, at least five
                       heartbeats. Unset, it is 1s.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: electionTimeout must be at most 50s
+                      rule: duration(self) <= duration('50s')
                   extraArgs:
                     additionalProperties:
                       type: string
                     description: |-
                       ExtraArgs are further etcd flags, by name without the dashes. Flags for
                       identity, membership, the data directory and TLS files belong to quorate.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a flag's name holds only lower-case letters, digits
+                        and '-', with no leading dashes
+                      rule: self.all(flag, flag.matches('^[a-z0-9][-a-z0-9]*$'))
+                    - message: set quota, heartbeat and electionTimeout by their own
+                        fields
+                      rule: '![''quota-backend-bytes'', ''heartbeat-interval'', ''election-timeout''].exists(flag,
+                        flag in self)'
+                    - message: quorate itself sets the flags for identity, membership,
+                        the data directory and TLS files
+                      rule: '![''name'', ''data-dir'', ''wal-dir'', ''config-file'',
+                        ''force-new-cluster'', ''max-learners'', ''listen-client-urls'',
+                        ''listen-peer-urls'', ''advertise-client-urls'', ''initial-advertise-peer-urls'',
+                        ''initial-cluster'', ''initial-cluster-state'', ''initial-cluster-token'',
+                        ''cert-file'', ''key-file'', ''trusted-ca-file'', ''client-cert-auth'',
+                        ''peer-cert-file'', ''peer-key-file'', ''peer-trusted-ca-file'',
+                        ''peer-client-cert-auth''].exists(flag, flag in self)'
                   heartbeat:
                     description: Heartbeat is the time between the leader's heartbeats.
                       Unset, it is 100ms.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: heartbeat must be from 1ms to 10s
+                      rule: duration(self) >= duration('1ms') && duration(self) <=
+                        duration('10s')
                   image:
                     description: |-
                       Image is the etcd image, for the static pod runner. Unset, it is whatever
                       runs now.
+                    pattern: ^([A-Za-z0-9\[][-A-Za-z0-9_./:@\]]*)?$
                     type: string
                   quota:
                     anyOf:
@@ -229,7 +279,17 @@ spec:
                       it is etcd's 2Gi.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: quota must be at least 64Ki, in whole bytes (m means
+                        a thousandth; Mi is a mebibyte)
+                      rule: 'type(self) == int ? self >= 65536 : !self.endsWith(''m'')
+                        && !self.startsWith(''-'')'
                 type: object
+                x-kubernetes-validations:
+                - message: electionTimeout must be at least five heartbeats
+                  rule: '[has(self.heartbeat) ? duration(self.heartbeat) : duration(''100ms'')].all(h,
+                    (has(self.electionTimeout) ? duration(self.electionTimeout) :
+                    duration(''1s'')) >= h + h + h + h + h)'
               kubernetes:
                 description: Kubernetes holds the settings that matter only beside
                   kubeadm.
@@ -284,6 +344,9 @@ spec:
                       Unset, it is 1h.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: hashCheckInterval must be at least 1s
+                      rule: duration(self) >= duration('1s')
                   rebuild:
                     description: |-
                       Rebuild says whether a member whose data is lost, or differs from the
@@ -296,6 +359,9 @@ spec:
                       place. Unset, it is 5m.
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ns|us|µs|ms|s|m|h)){1,3}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: replaceAfter must be more than 0s
+                      rule: duration(self) > duration('0s')
                 type: object
               voters:
                 description: |-
@@ -307,6 +373,13 @@ spec:
                 type: integer
             type: object
           status:
+            default:
+              conditions:
+              - lastTransitionTime: "1970-01-01T00:00:00Z"
+                message: no operator has seen the resource yet
+                reason: NoOperator
+                status: Unknown
+                type: Ready
             description: Status is the state of the cluster as one node sees it.
             properties:
               backup:
@@ -336,6 +409,19 @@ spec:
                   error:
                     description: Error says why the latest attempt failed.
                     type: string
+                  filesOutdated:
+                    description: |-
+                      FilesOutdated is set if the control plane's keys, or what is included, may
+                      have changed since the newest backup.
+                    type: boolean
+                  lacks:
+                    description: |-
+                      Lacks lists the files that a Kubernetes control plane needs after a total
+                      loss, and that the newest backup does not hold.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   last:
                     description: Last is the newest good backup.
                     properties:
@@ -343,6 +429,13 @@ spec:
                         description: Keys is how many keys a drill found.
                         format: int64
                         type: integer
+                      leftOut:
+                        description: LeftOut names the included files that a backup
+                          could not store, each with its cause.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
                       location:
                         type: string
                       revision:
@@ -368,6 +461,13 @@ spec:
                         description: Keys is how many keys a drill found.
                         format: int64
                         type: integer
+                      leftOut:
+                        description: LeftOut names the included files that a backup
+                          could not store, each with its cause.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
                       location:
                         type: string
                       revision:

@@ -29,10 +29,12 @@ import (
 type kube struct {
 	client.Client
 
-	live    client.Reader
-	cache   cache.Cache
-	config  *rest.Config
-	changes pace.Signal
+	live  client.Reader
+	cache cache.Cache
+	// operations is a cache of its own, which nothing else waits for: a restore may take its CRD away.
+	operations cache.Cache
+	config     *rest.Config
+	changes    pace.Signal
 }
 
 func connect(ctx context.Context, dir kubeadm.Dir) (*kube, error) {
@@ -56,7 +58,8 @@ func connect(ctx context.Context, dir kubeadm.Dir) (*kube, error) {
 			mapper.Add(group.WithKind(kind+"List"), scope)
 		}
 	}
-	add(v1alpha1.GroupVersion, meta.RESTScopeRoot, v1alpha1.Kind)
+	add(v1alpha1.GroupVersion, meta.RESTScopeRoot, v1alpha1.Kind, v1alpha1.OperationKind)
+	add(clusterOperatorKind.GroupVersion(), meta.RESTScopeRoot, clusterOperatorKind.Kind)
 	add(corev1.SchemeGroupVersion, meta.RESTScopeRoot, "Node")
 	add(corev1.SchemeGroupVersion, meta.RESTScopeNamespace, "Pod", "ConfigMap", "Secret", "Service", "Event")
 	add(policyv1.SchemeGroupVersion, meta.RESTScopeNamespace, "PodDisruptionBudget")
@@ -74,18 +77,24 @@ func connect(ctx context.Context, dir kubeadm.Dir) (*kube, error) {
 	}); err != nil {
 		return nil, err
 	}
+	if k.operations, err = cache.New(config, cache.Options{Scheme: scheme, Mapper: mapper}); err != nil {
+		return nil, err
+	}
 	if k.live, err = client.New(config, client.Options{Scheme: scheme, Mapper: mapper}); err != nil {
 		return nil, err
 	}
 	if k.Client, err = client.New(config, client.Options{Scheme: scheme, Mapper: mapper, Cache: &client.CacheOptions{Reader: k.cache}}); err != nil {
 		return nil, err
 	}
-	return k, k.watch(ctx, &v1alpha1.Etcd{}, &corev1.Node{}, &corev1.Pod{}, &corev1.ConfigMap{}, &corev1.Secret{}, &corev1.Service{}, &policyv1.PodDisruptionBudget{})
+	if err := k.watch(ctx, k.operations, &v1alpha1.EtcdOperation{}); err != nil {
+		return nil, err
+	}
+	return k, k.watch(ctx, k.cache, &v1alpha1.Etcd{}, &corev1.Node{}, &corev1.Pod{}, &corev1.ConfigMap{}, &corev1.Secret{}, &corev1.Service{}, &policyv1.PodDisruptionBudget{})
 }
 
-func (k *kube) watch(ctx context.Context, kinds ...client.Object) error {
+func (k *kube) watch(ctx context.Context, in cache.Cache, kinds ...client.Object) error {
 	for _, kind := range kinds {
-		informer, err := k.cache.GetInformer(ctx, kind)
+		informer, err := in.GetInformer(ctx, kind)
 		if err != nil {
 			return err
 		}

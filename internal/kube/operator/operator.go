@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/platform/kubeadm"
 	"quorate.dev/quorate/internal/rpc"
 	"quorate.dev/quorate/internal/sys/store"
@@ -68,6 +69,7 @@ func Run(ctx context.Context, c Config) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return k.cache.Start(ctx) })
+	group.Go(func() error { return k.operations.Start(ctx) })
 	group.Go(func() error {
 		if !k.cache.WaitForCacheSync(ctx) {
 			return ctx.Err()
@@ -75,6 +77,8 @@ func Run(ctx context.Context, c Config) error {
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		wg.Go(func() { o.repeat(ctx, job{"look after this node", passTimeout, o.tendNode}) })
+		wg.Go(func() { o.repeat(ctx, job{"mark this node", passTimeout, o.syncMarks}) })
+		wg.Go(func() { o.repeat(ctx, job{"run this node's operations", passTimeout, o.runOperations}) })
 		return o.campaign(ctx, o.lead)
 	})
 	if err := group.Wait(); !errors.Is(err, context.Canceled) {
@@ -96,6 +100,8 @@ func (o *operator) lead(ctx context.Context) {
 		{"record Events", passTimeout, (&eventCarrier{operator: o, recorded: map[string]time.Time{}}).sync},
 		{"publish endpoints", passTimeout, (&publisher{bridge: b}).sync},
 		{"keep up the guards", passTimeout, b.syncGuards},
+		{"give out operations", passTimeout, (&dispatcher{bridge: b}).sync},
+		{"publish the ClusterOperator", passTimeout, (&clusterOperatorPublisher{bridge: b}).sync},
 	} {
 		wg.Go(func() { o.repeat(ctx, j) })
 	}
@@ -110,5 +116,7 @@ type bridge struct {
 	verdict atomic.Pointer[verdict]
 	// known is the agent's latest answer that named a cluster.
 	known atomic.Pointer[snapshot]
-	retry retry
+	// unpublished says why there is no ClusterOperator, if one is asked for.
+	unpublished atomic.Pointer[v1alpha1.Problem]
+	retry       retry
 }

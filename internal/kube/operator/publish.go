@@ -19,11 +19,8 @@ import (
 	"quorate.dev/quorate/internal/rpc"
 )
 
-// What is published for etcd's consumers, in quorate's namespace.
 const (
-	endpointsName = "etcd-endpoints"
-	caBundleName  = "etcd-ca-bundle"
-	clientName    = "etcd-client"
+	endpointsName = manifests.Endpoints
 	// clientUser is the name in the published certificate.
 	clientUser = "quorate-etcd-client"
 )
@@ -43,14 +40,29 @@ type publisher struct {
 func (p *publisher) sync(ctx context.Context) error {
 	known := p.known.Load()
 	if known == nil {
-		return nil
+		return p.withdraw(ctx)
 	}
 	record := known.record
 	return errors.Join(
 		p.configMap(ctx, endpointsName, endpoints(record)),
-		p.configMap(ctx, caBundleName, map[string]string{"ca.crt": string(pki.TrustBundle(record.Trust))}),
+		p.configMap(ctx, manifests.CABundle, map[string]string{"ca.crt": string(pki.TrustBundle(record.Trust))}),
 		p.metricsService(ctx, record),
 		p.clientSecret(ctx, record),
+	)
+}
+
+// withdraw deletes what was published, once etcd is released and nothing keeps it true.
+func (p *publisher) withdraw(ctx context.Context) error {
+	etcd, err := resource(ctx, p.kube)
+	if err != nil || !p.released(etcd) {
+		return err
+	}
+	p.client = nil
+	return errors.Join(
+		p.drop(ctx, &corev1.Secret{ObjectMeta: ours(manifests.ClientSecret)}),
+		p.drop(ctx, &corev1.ConfigMap{ObjectMeta: ours(endpointsName)}),
+		p.drop(ctx, &corev1.ConfigMap{ObjectMeta: ours(manifests.CABundle)}),
+		p.drop(ctx, &corev1.Service{ObjectMeta: ours(manifests.MetricsService)}),
 	)
 }
 
@@ -87,7 +99,7 @@ func (p *publisher) metricsService(ctx context.Context, record *cluster.Record) 
 }
 
 func (p *publisher) clientSecret(ctx context.Context, record *cluster.Record) error {
-	secret := &corev1.Secret{ObjectMeta: ours(clientName)}
+	secret := &corev1.Secret{ObjectMeta: ours(manifests.ClientSecret)}
 	if !record.Spec.Kubernetes.ClientSecret {
 		p.client = nil
 		return p.drop(ctx, secret)

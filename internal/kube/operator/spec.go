@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	byResource = "the Etcd resource"
 	// applyTimeout leaves every node time to pull an image.
 	applyTimeout = 10 * time.Minute
 	firstRetry   = 15 * time.Second
@@ -72,7 +71,7 @@ func (b *bridge) syncSpec(ctx context.Context) error {
 		return err
 	}
 	if v := b.verdict.Load(); record != nil && inStep(etcd, record) && v.covers(etcd) && v.problem == nil {
-		return nil
+		return b.disown(ctx, etcd)
 	}
 
 	// An edit that the cache shows may have been carried over already.
@@ -96,8 +95,8 @@ func (b *bridge) carry(ctx context.Context, etcd *v1alpha1.Etcd, record *cluster
 	refused := v.covers(etcd) && v.refusedByAgents()
 	switch {
 	// An edit that was refused must not stand in the way of one made on a node.
-	case refused && record != nil && adopted(etcd) && len(spec.Diff(baseOf(etcd).Spec, record.Spec)) > 0:
-		return b.writeBack(ctx, etcd, record)
+	case refused && record != nil && adopted(etcd) && !shows(baseOf(etcd).Spec, declared(etcd), record):
+		return b.writeBack(ctx, etcd, record, baseOf(etcd).Spec)
 	case record == nil && adopted(etcd), refused && time.Now().Before(b.retry.at):
 		return nil
 	case record == nil:
@@ -114,7 +113,7 @@ func (b *bridge) carry(ctx context.Context, etcd *v1alpha1.Etcd, record *cluster
 	}
 	if changes := spec.Diff(record.Spec, want); len(changes) > 0 {
 		slog.Info("applying the resource", "changes", changes)
-		if err := b.submit(ctx, plan.Request{By: byResource, Apply: &plan.Apply{Spec: want}}); err != nil {
+		if err := b.submit(ctx, plan.Request{By: plan.ByResource, Apply: &plan.Apply{Spec: want}}); err != nil {
 			// A newer setting is due as soon as the last node is upgraded.
 			if cluster.SpecLevel(want) > record.Level() {
 				b.retry = retry{}
@@ -124,13 +123,19 @@ func (b *bridge) carry(ctx context.Context, etcd *v1alpha1.Etcd, record *cluster
 		}
 		return b.rebase(ctx, etcd, base{record.Epoch.Number, record.Epoch.Cluster, etcd.Spec})
 	}
-	return b.writeBack(ctx, etcd, record)
+	return b.writeBack(ctx, etcd, record, etcd.Spec)
 }
 
 func inStep(etcd *v1alpha1.Etcd, record *cluster.Record) bool {
 	b := baseOf(etcd)
 	return b != nil && b.Epoch == record.Epoch.Number && b.Cluster == record.Epoch.Cluster &&
-		len(spec.Diff(b.Spec, etcd.Spec)) == 0 && len(spec.Diff(etcd.Spec, record.Spec)) == 0
+		len(spec.Diff(b.Spec, etcd.Spec)) == 0 && shows(etcd.Spec, declared(etcd), record)
+}
+
+// shows reports whether a spec is the record's, but for some fields.
+func shows(s v1alpha1.Spec, but []fieldPath, record *cluster.Record) bool {
+	want, err := keeping(record.Spec, but, s)
+	return err == nil && len(spec.Diff(s, want)) == 0
 }
 
 // adopt has the agent take over the node's etcd, unless another already has.
@@ -151,7 +156,7 @@ func (b *bridge) adopt(ctx context.Context, etcd *v1alpha1.Etcd) error {
 	}
 	enrolled, err := b.enroll(ctx, nodes)
 	if err == nil && !enrolled {
-		_, err = rpc.Adopt.Do(ctx, b.agent, rpc.AdoptRequest{By: byResource, Spec: etcd.Spec})
+		_, err = rpc.Adopt.Do(ctx, b.agent, rpc.AdoptRequest{By: plan.ByResource, Spec: etcd.Spec})
 	}
 	if err != nil {
 		b.judge(etcd, err)
@@ -191,16 +196,22 @@ func (b *bridge) rebase(ctx context.Context, etcd *v1alpha1.Etcd, to base) error
 }
 
 // writeBack makes the resource say what the record says, unless it was edited meanwhile.
-func (b *bridge) writeBack(ctx context.Context, etcd *v1alpha1.Etcd, record *cluster.Record) error {
+// It leaves the declared fields alone; taken holds the values of theirs that the agents have taken in.
+func (b *bridge) writeBack(ctx context.Context, etcd *v1alpha1.Etcd, record *cluster.Record, taken v1alpha1.Spec) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
+	shown, err1 := keeping(record.Spec, declared(etcd), etcd.Spec)
+	taken, err2 := keeping(record.Spec, declared(etcd), taken)
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
 	after := etcd.DeepCopy()
 	// An equal spec is left as the user spelled it.
-	if changes := spec.Diff(etcd.Spec, record.Spec); len(changes) > 0 {
+	if changes := spec.Diff(etcd.Spec, shown); len(changes) > 0 {
 		slog.Info("writing the record's spec back to the resource", "changes", changes)
-		after.Spec = record.Spec
+		after.Spec = shown
 	}
-	if err := setBase(after, base{record.Epoch.Number, record.Epoch.Cluster, after.Spec}); err != nil {
+	if err := setBase(after, base{record.Epoch.Number, record.Epoch.Cluster, taken}); err != nil {
 		return err
 	}
 	return b.kube.Patch(ctx, after, client.MergeFromWithOptions(etcd, client.MergeFromWithOptimisticLock{}))

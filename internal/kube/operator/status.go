@@ -34,12 +34,22 @@ func (b *bridge) syncStatus(ctx context.Context) error {
 		status = releasedStatus(etcd)
 	} else if s, err := b.ask(ctx); etcd != nil {
 		status = report(etcd, s, err, v)
+		if warning := b.unpublished.Load(); warning != nil && s.record != nil {
+			status.Warnings = append(status.Warnings, *warning)
+		}
 	}
 	if etcd == nil || !settle(&status, etcd.Status) {
 		return nil
 	}
-	etcd.Status = status
-	return b.kube.Status().Update(ctx, etcd)
+	if err := b.failBroughtBack(ctx, etcd.Status, status); err != nil {
+		return err
+	}
+	after := etcd.DeepCopy()
+	after.Status = status
+	if err := b.kube.Status().Update(ctx, after); err != nil {
+		return err
+	}
+	return b.announce(ctx, etcd, status)
 }
 
 // followChange wakes the other jobs as soon as a change is complete, which they
@@ -102,20 +112,22 @@ func report(etcd *v1alpha1.Etcd, s snapshot, silent error, v *verdict) v1alpha1.
 		if c := meta.FindStatusCondition(status.Conditions, v1alpha1.Degraded); c != nil && c.Status == metav1.ConditionTrue {
 			c.Message += "; also, " + status.Next
 		} else {
-			set(&status, v1alpha1.Degraded, metav1.ConditionTrue, "SpecRefused", v.problem.Error())
+			set(&status, v1alpha1.Degraded, metav1.ConditionTrue, specRefused, v.problem.Error())
 		}
 	case v.covers(etcd):
 		status.Next = "the spec is not recorded yet: " + v.problem.Error()
-		set(&status, v1alpha1.Progressing, metav1.ConditionTrue, "SpecPending", status.Next)
+		set(&status, v1alpha1.Progressing, metav1.ConditionTrue, specPending, status.Next)
 	case status.ObservedGeneration != etcd.Generation && silent == nil:
 		status.Next = "the nodes are checking the spec"
-		set(&status, v1alpha1.Progressing, metav1.ConditionTrue, "SpecPending", status.Next)
+		set(&status, v1alpha1.Progressing, metav1.ConditionTrue, specPending, status.Next)
 	}
+	meta.SetStatusCondition(&status.Conditions, readiness(etcd, status, s.record, v))
 	return status
 }
 
 func releasedStatus(etcd *v1alpha1.Etcd) v1alpha1.Status {
 	status := unknown(v1alpha1.Status{}, "Released", "etcd was released; to adopt it again, delete this resource and create it anew")
+	set(&status, v1alpha1.Ready, metav1.ConditionFalse, "Released", status.Next)
 	if etcd != nil {
 		status.ObservedGeneration = etcd.Generation
 	}
@@ -125,7 +137,7 @@ func releasedStatus(etcd *v1alpha1.Etcd) v1alpha1.Status {
 // unknown keeps what was last known of the members, apart from their health.
 func unknown(last v1alpha1.Status, reason, message string) v1alpha1.Status {
 	status := *last.DeepCopy()
-	status.ObservedAt, status.Next, status.Problems = metav1.Now(), message, nil
+	status.ObservedAt, status.Next, status.Problems, status.Warnings = metav1.Now(), message, nil, nil
 	for _, kind := range []string{v1alpha1.Available, v1alpha1.Progressing, v1alpha1.Degraded, v1alpha1.Upgradeable} {
 		set(&status, kind, metav1.ConditionUnknown, reason, message)
 	}
