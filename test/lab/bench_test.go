@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/test/support/harness"
 	"quorate.dev/quorate/test/support/stock"
@@ -56,6 +58,7 @@ func BenchmarkKubeadm(b *testing.B) {
 		l.settled()
 	})
 	top.guardsReady()
+	b.Run("IdleOperator", func(b *testing.B) { idleOperator(b, lab{b, top.dir}) })
 	for i := range 5 {
 		ops := strconv.Itoa(512 + i)
 		row("FlagWithQuorate", func(l lab) {
@@ -67,12 +70,43 @@ func BenchmarkKubeadm(b *testing.B) {
 	}
 	for _, release := range []stock.Release{stock.V37, stock.V36} {
 		row("ImageTo"+string(release), func(l lab) {
-			l.patch(`{"etcd":{"image":"` + etcdImage(release) + `"}}`)
+			l.patch(`{"etcd":{"image":"` + etcdImage(release) + `"},"kubernetes":{"allowDowngradeTo":"3.6"}}`)
 			for _, m := range l.settled().Status.Members {
 				l.same("the version on "+m.Name, string(release), m.Version)
 			}
 		})
 	}
+}
+
+// idleOperator reports the most that any operator takes, over a minute at rest.
+func idleOperator(b *testing.B, l lab) {
+	const period = time.Minute
+	usage := func(n node, p process) (seconds, megabytes float64) {
+		fs, err := procfs.NewFS(l.proc(n) + "/root/proc")
+		harness.Check(b, err)
+		pid, err := strconv.Atoi(p.PID)
+		harness.Check(b, err)
+		proc, err := fs.Proc(pid)
+		harness.Check(b, err)
+		stat, err := proc.Stat()
+		harness.Check(b, err)
+		status, err := proc.NewStatus()
+		harness.Check(b, err)
+		return stat.CPUTime(), float64(status.RssAnon) / 1e6
+	}
+	operators, before := l.running("quorate", "operator"), map[node]float64{}
+	for n, p := range operators {
+		before[n], _ = usage(n, p)
+	}
+	time.Sleep(period)
+	var share, memory float64
+	for n, p := range operators {
+		seconds, megabytes := usage(n, p)
+		share, memory = max(share, 100*(seconds-before[n])/period.Seconds()), max(memory, megabytes)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(share, "%-of-a-core")
+	b.ReportMetric(memory, "MB-anonymous")
 }
 
 // timeline lists quorate's events since a time, each with its seconds from then.
