@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,6 +44,8 @@ func connect(ctx context.Context, dir kubeadm.Dir) (*kube, error) {
 		return nil, fmt.Errorf("the operator runs only in the pod that `quorate manifests` describes: %w", err)
 	}
 	config.Dial = dialLocalFirst(dir)
+	// The proxy variables of this pod are meant for the agent's backups.
+	config.Proxy = http.ProxyURL(nil)
 	config.UserAgent = manifests.Operator
 	config.QPS, config.Burst = 50, 100
 
@@ -123,20 +126,20 @@ func dialLocalFirst(dir kubeadm.Dir) func(ctx context.Context, network, address 
 	}
 }
 
-// imageOf returns the image of the operator's pod. It waits for Kubernetes
+// ownPod returns the spec of the operator's pod. It waits for Kubernetes
 // rather than fail, because a crash would add the kubelet's back-off to an outage.
-func (k *kube) imageOf(ctx context.Context, name string) (string, error) {
+func (k *kube) ownPod(ctx context.Context, name string) (*corev1.PodSpec, error) {
 	for ; ctx.Err() == nil; pace.Sleep(ctx, 2*period) {
 		var pod corev1.Pod
 		callCtx, cancel := context.WithTimeout(ctx, passTimeout)
 		err := k.live.Get(callCtx, client.ObjectKey{Namespace: manifests.Namespace, Name: name}, &pod)
 		cancel()
 		if err == nil {
-			return pod.Spec.Containers[0].Image, nil
+			return &pod.Spec, nil
 		}
 		slog.Warn("waiting for Kubernetes", "cause", err)
 	}
-	return "", ctx.Err()
+	return nil, ctx.Err()
 }
 
 // resource returns the Etcd resource, or nil if there is none or it is being deleted.

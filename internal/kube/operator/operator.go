@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -40,12 +41,16 @@ type operator struct {
 	agent *rpc.Client
 	// image is quorate's own, which the agent and the guards run too.
 	image string
+	// pullSecrets are those of its own pod.
+	pullSecrets []corev1.LocalObjectReference
 	// fit is set while this node's agent can speak for the cluster.
 	fit atomic.Bool
 	// upgraded is set while that agent is in a cluster, and as new as the operator.
 	upgraded atomic.Bool
 	// addressHeld is when the host was last seen with the agent's address.
 	addressHeld time.Time
+	// unjoined is what the last Event said of why this node cannot join.
+	unjoined string
 }
 
 // Run runs the operator until ctx ends.
@@ -63,9 +68,11 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	o := &operator{Config: c, kube: k, agent: rpc.Dial(c.Dir)}
-	if o.image, err = k.imageOf(ctx, c.Pod); err != nil {
+	own, err := k.ownPod(ctx, c.Pod)
+	if err != nil {
 		return err
 	}
+	o.image, o.pullSecrets = own.Containers[0].Image, own.ImagePullSecrets
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return k.cache.Start(ctx) })
