@@ -127,8 +127,11 @@ func noCluster(dir store.Dir) error {
 // person says who runs this command, for the events.
 func (n *node) person() string { return person() + " on " + n.Report.Name }
 
+// personVariable names the person at a workstation.
+const personVariable = "QUORATE_PERSON"
+
 func person() string {
-	name := os.Getenv("SUDO_USER")
+	name := cmp.Or(os.Getenv(personVariable), os.Getenv("SUDO_USER"))
 	if u, err := user.Current(); name == "" && err == nil {
 		name = u.Username
 	}

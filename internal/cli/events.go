@@ -20,8 +20,7 @@ func (a *app) eventsCommand() *cobra.Command {
 those on this node's disk, and exit 1.`,
 		Example: `  quorate events --since 1h
   quorate events -o json`,
-		Args:       needs(),
-		SuggestFor: []string{"log", "logs"},
+		Args: needs(),
 	}
 	var since time.Duration
 	cmd.Flags().Var((*span)(&since), "since", "list only the events of this last stretch of time")

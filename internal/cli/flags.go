@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"quorate.dev/quorate/internal/remote"
 )
 
 // format is the value of -o.
@@ -93,10 +95,15 @@ func (a *app) confirm(ctx context.Context, c *consent, plan []string, question s
 		return false, nil
 	case c.yes:
 		return true, nil
-	case !term.IsTerminal(int(a.in.Fd())):
+	case !a.canAsk():
 		return false, misusef("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead, or --dry-run to look")
 	}
 	_, _ = fmt.Fprintf(a.err, "%s [y/N] ", a.err.paint(bold, question))
+	if a.workstation != nil {
+		if err := a.workstation.send(remote.Piece{Kind: remote.Question}); err != nil {
+			return false, err
+		}
+	}
 	line, err := bufio.NewReader(a.input(ctx)).ReadString('\n')
 	if err != nil {
 		a.err.linef("")
@@ -104,6 +111,13 @@ func (a *app) confirm(ctx context.Context, c *consent, plan []string, question s
 		return true, nil
 	}
 	return false, errors.New("nothing was changed")
+}
+
+func (a *app) canAsk() bool {
+	if a.workstation != nil {
+		return a.workstation.canAsk
+	}
+	return term.IsTerminal(int(a.in.Fd()))
 }
 
 // input returns standard input, whose reads Ctrl-C can end.

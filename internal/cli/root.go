@@ -24,6 +24,8 @@ type app struct {
 	in       *os.File
 	out, err *stream
 	dirFlag  string
+	// workstation is set while the command runs for `kubectl quorate`.
+	workstation *workstation
 }
 
 // verbs lists every command under its heading in the help.
@@ -41,6 +43,7 @@ func (a *app) verbs() []section {
 		{"Look at it and use it", []*cobra.Command{
 			a.statusCommand(),
 			a.eventsCommand(),
+			a.logsCommand(),
 			a.operationsCommand(),
 			a.waitCommand(),
 			a.specCommand(),
@@ -73,6 +76,7 @@ func (a *app) verbs() []section {
 			a.manifestsCommand(),
 			a.operatorCommand(),
 			a.guardCommand(),
+			a.remoteCommand(),
 			a.versionCommand(),
 			a.copyEtcdCommand(),
 		}},
@@ -122,6 +126,9 @@ node that they run on; any node will do.`,
 			root.AddCommand(cmd)
 		}
 	}
+	if backup, _, err := root.Find([]string{"backup"}); err == nil && a.workstation != nil {
+		backup.AddCommand(a.backupDownloadCommand())
+	}
 	root.InitDefaultCompletionCmd()
 	return root
 }
@@ -145,11 +152,18 @@ func (a *app) run(ctx context.Context, args []string) int {
 	if errors.Is(err, errReported) {
 		return 1
 	}
+	if code, ok := errors.AsType[exitStatus](err); ok {
+		return int(code)
+	}
 	a.err.linef("%s %s", a.err.paint(red, "quorate:"), cleanLines(err.Error()))
 	if began && !errors.As(err, new(misuseError)) {
 		return 1
 	}
-	a.err.linef("See '%s --help'.", cmd.CommandPath())
+	path := cmd.CommandPath()
+	if a.workstation != nil {
+		path = "kubectl " + path
+	}
+	a.err.linef("See '%s --help'.", path)
 	return 2
 }
 

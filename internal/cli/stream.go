@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"quorate.dev/quorate/internal/sys/words"
 )
 
 // stream is stdout or stderr. It keeps the first failure to write, so that a
@@ -110,19 +110,7 @@ func (s *stream) table(rows [][]cell) {
 	}
 }
 
-// clean makes one line of text that came from a user or from etcd, without
-// the characters that move a cursor or reverse the reading order.
-func clean(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsSpace(r):
-			return ' '
-		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r):
-			return -1
-		}
-		return r
-	}, text)
-}
+func clean(text string) string { return words.Clean(text) }
 
 // cleanLines is clean for text whose line breaks are meant.
 func cleanLines(text string) string {
@@ -133,15 +121,7 @@ func cleanLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-var shellSafe = regexp.MustCompile(`^[-A-Za-z0-9_./:,@%+=]+$`)
-
-// shellQuote returns text as one word of a POSIX shell.
-func shellQuote(text string) string {
-	if shellSafe.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
+func shellQuote(text string) string { return words.ShellQuote(text) }
 
 // timestamp writes a time as restore --to-time reads it.
 func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

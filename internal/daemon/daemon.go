@@ -23,6 +23,7 @@ import (
 	"quorate.dev/quorate/internal/platform/host"
 	"quorate.dev/quorate/internal/platform/kubeadm"
 	"quorate.dev/quorate/internal/platform/process"
+	"quorate.dev/quorate/internal/remote/session"
 	"quorate.dev/quorate/internal/rpc"
 	"quorate.dev/quorate/internal/sys/store"
 )
@@ -32,6 +33,7 @@ func configFor(c agent.Config) agent.Config {
 	c.Level, c.LogLevel = cluster.CurrentLevel, new(slog.LevelVar)
 	c.Ports = agent.Ports{
 		Disk: datadir.OS, Network: network{}, Databases: databases{}, Storage: storage.Storage(c.Dir), Diagnostics: diagnostics{c.Dir, c.Address},
+		Commands: session.NewHost(c.Dir).Exchange,
 		Platforms: func(kube string) platform.Platform {
 			if kube != "" {
 				return controlplane.New(c.Dir, kubeadm.Dir(kube))

@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/node/metrics"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/platform"
+	"quorate.dev/quorate/internal/remote"
 	"quorate.dev/quorate/internal/rpc"
 	"quorate.dev/quorate/internal/rpc/reach"
 	"quorate.dev/quorate/internal/sys/pace"
@@ -32,6 +33,8 @@ type Ports struct {
 	Databases   epoch.Databases
 	Storage     service.Storage
 	Diagnostics Diagnostics
+	// Commands runs a workstation's command on this machine.
+	Commands func(context.Context, remote.Exchange) (remote.Output, error)
 }
 
 // Network connects a node to the other agents, to etcd and to commands.

@@ -26,6 +26,7 @@ func (a *agent) routes() *rpc.Server {
 	rpc.Events.Handle(s, a.serveEvents)
 	rpc.Evidence.Handle(s, a.serveEvidence)
 	rpc.Bundle.Handle(s, a.serveBundle)
+	rpc.Remote.Handle(s, a.serveRemote)
 	rpc.Journal.Handle(s, func(context.Context, none) ([]cluster.Event, error) { return store.ReadJournal(a.Disk, a.Dir) })
 	rpc.Wake.Handle(s, func(context.Context, none) (none, error) {
 		a.summoned.Store(true)
