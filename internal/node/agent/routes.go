@@ -19,7 +19,7 @@ func (a *agent) routes() *rpc.Server {
 	rpc.Observe.Handle(s, a.serveObservation)
 	rpc.Describe.Handle(s, a.describe)
 	rpc.Init.Handle(s, a.init)
-	rpc.Join.Handle(s, a.join)
+	a.joinRoutes(s)
 	a.operations.Serve(s)
 	a.platform.ServeAdoption(s, a.node(), adopter{a})
 	rpc.Await.Handle(s, a.await)
