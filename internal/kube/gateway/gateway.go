@@ -66,8 +66,10 @@ func (g Gateway) Serve(ctx context.Context, l net.Listener) error {
 	})
 	server := &http.Server{
 		Handler: routes, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: listen.Patience, WriteTimeout: time.Minute,
-		ErrorLog:    slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context { return context.WithValue(ctx, connKey{}, conn) },
+		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
 				strangers.Forget(conn)

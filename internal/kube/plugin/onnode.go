@@ -1,0 +1,147 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"quorate.dev/quorate/internal/remote"
+	"quorate.dev/quorate/internal/sys/words"
+)
+
+const (
+	// nodeCLI is where the operator puts quorate on every control-plane node.
+	nodeCLI = "/var/lib/quorate/bin/quorate"
+	anyNode = "any control-plane node"
+)
+
+// nodeVerb is a verb of the CLI's that needs a shell on a node.
+type nodeVerb struct {
+	name, short, why string
+	// particular is set if it matters which node that is.
+	particular bool
+}
+
+var nodeVerbs = []nodeVerb{
+	{"restore", "Replace the cluster's data with a backup's", "a restore stops the API servers", false},
+	{"recover", "Make a new cluster from what a lost quorum left", "a recovery is for when the API servers are down", false},
+	{"release", "Hand etcd back to kubeadm", "a release removes the agents that would run it", false},
+	{"reset", "Make a node blank", "a reset erases the node that it runs on", true},
+	{"accept-disk", "Accept a node's changed disk", "it vouches for the disk of the node that it runs on", true},
+	{"apply", "Change the spec, in an emergency", "a spec names images and host paths; from here, edit the resource with `kubectl edit etcd cluster`", false},
+	{"etcdctl", "Run etcdctl against the cluster", "etcdctl needs a node's keys", false},
+	{"env", "Print etcdctl's environment", "it names a node's keys", false},
+	{"manifests", "Print the YAML that installs quorate", "the manifests are those of the quorate that prints them", false},
+}
+
+// nodeFlags are those of the other verbs that name a file or an address.
+var nodeFlags = func() map[string][]string {
+	s3 := []string{"s3-endpoint", "s3-region", "s3-path-style", "s3-ca", "s3-credentials"}
+	return map[string][]string{
+		"spec":          {"file"},
+		"doctor":        {"address", "data-dir", "peer", "kubeadm", "ca-key"},
+		"backup create": append([]string{"to"}, s3...),
+		"backup list":   s3,
+		"backup verify": append([]string{"identity", "scratch"}, s3...),
+		"backup export": append([]string{"identity", "unpack-files"}, s3...),
+	}
+}()
+
+func addNodeFlags(flags *pflag.FlagSet, verb string) {
+	for _, name := range nodeFlags[verb] {
+		flags.StringArrayP(name, map[string]string{"file": "f"}[name], nil, "")
+		f := flags.Lookup(name)
+		if f.Hidden = true; name == "s3-path-style" {
+			f.NoOptDefVal = "true"
+		}
+	}
+}
+
+// commandLine returns a verb's command line, without kubectl's flags.
+func commandLine(cmd *cobra.Command, c remote.Command) []string {
+	line := strings.Fields(c.Verb)
+	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		values := []string{f.Value.String()}
+		if many, ok := f.Value.(pflag.SliceValue); ok {
+			values = many.GetSlice()
+		}
+		for _, value := range values {
+			if f.Changed && value == f.NoOptDefVal && value != "" {
+				line = append(line, "--"+f.Name)
+			} else if f.Changed {
+				line = append(line, "--"+f.Name+"="+value)
+			}
+		}
+	})
+	if slices.ContainsFunc(c.Args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+		line = append(line, "--")
+	}
+	return append(line, c.Args...)
+}
+
+func (a *app) nodeCommand(verb nodeVerb) *cobra.Command {
+	return &cobra.Command{
+		Use: verb.name, Short: verb.short, GroupID: onNode, DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ours, rest := splitFlags(cmd.InheritedFlags(), verb.name, args)
+			if err := cmd.InheritedFlags().Parse(ours); err != nil {
+				return misuseError{err}
+			}
+			return a.sendToNode(cmd.Context(), verb.why, verb.particular, append([]string{verb.name}, rest...))
+		},
+	}
+}
+
+// splitFlags parts kubectl's flags, which may hold a token, from a verb's own words.
+func splitFlags(kubectl *pflag.FlagSet, verb string, args []string) (ours, rest []string) {
+	for i := 0; i < len(args); i++ {
+		if args[i] == "--" {
+			return ours, append(rest, args[i:]...)
+		}
+		name, _, joined := strings.Cut(args[i], "=")
+		var f *pflag.Flag
+		if long, ok := strings.CutPrefix(name, "--"); ok {
+			f = kubectl.Lookup(long)
+		} else if len(name) == 2 && name[0] == '-' {
+			f = kubectl.ShorthandLookup(name[1:])
+		}
+		// etcdctl has flags of these names itself.
+		if f == nil || verb == "etcdctl" && slices.Contains([]string{"cluster", "user", "password", "insecure-skip-tls-verify"}, f.Name) {
+			rest = append(rest, args[i])
+			continue
+		}
+		if ours = append(ours, args[i]); !joined && f.NoOptDefVal == "" && i+1 < len(args) {
+			i++
+			ours = append(ours, args[i])
+		}
+	}
+	return ours, rest
+}
+
+// sendToNode finds a node for a command, and prints both.
+func (a *app) sendToNode(ctx context.Context, why string, particular bool, line []string) error {
+	if a.node != "" || particular {
+		return a.printCommand(why, cmp.Or(a.node, "the node in question"), line)
+	}
+	if known := a.knownNodes(ctx); len(known) > 0 {
+		return a.printCommand(why, known[0], line)
+	}
+	return a.printCommand(why, anyNode, line)
+}
+
+// printCommand puts only the command on stdout. It fails, since the work is not done.
+func (a *app) printCommand(why, node string, line []string) error {
+	a.sayf("quorate: nothing was done: %s", why)
+	a.sayf("Run this as root on %s:", node)
+	text := nodeCLI
+	for _, word := range line {
+		text += " " + words.ShellQuote(word)
+	}
+	fmt.Fprintln(a.out, text)
+	return exitError(1)
+}

@@ -1,0 +1,130 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"quorate.dev/quorate/internal/remote"
+)
+
+// verbCommand returns a command that a node runs.
+func (a *app) verbCommand(verb remote.Verb) *cobra.Command {
+	name := verb.Name[strings.LastIndex(verb.Name, " ")+1:]
+	cmd := &cobra.Command{
+		Use: strings.TrimSpace(name + " " + verb.Args), Short: verb.Short,
+		Args: takes(verb.Args), ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	if verb.Argument == remote.Member || verb.Argument == remote.Host {
+		cmd.ValidArgsFunction = a.completeMember
+	}
+	flags := cmd.Flags()
+	for _, f := range verb.Flags {
+		if f.Switch {
+			flags.BoolP(f.Name, f.Shorthand, false, f.Usage)
+		} else {
+			flags.StringP(f.Name, f.Shorthand, "", f.Usage)
+		}
+	}
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // Not every verb has it.
+	var out string
+	if verb.Delivery != remote.Nothing {
+		flags.StringVar(&out, "out", "", outUsage[verb.Delivery])
+	}
+	addNodeFlags(flags, verb.Name)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, needsNode := a.person, ""
+		c.Verb, c.Args = verb.Name, args
+		flags.Visit(func(f *pflag.Flag) {
+			if slices.ContainsFunc(verb.Flags, func(allowed remote.Flag) bool { return allowed.Name == f.Name }) {
+				c.Flags = append(c.Flags, remote.Setting{Name: f.Name, Value: f.Value.String()})
+			} else if slices.Contains(nodeFlags[verb.Name], f.Name) {
+				needsNode = f.Name
+			}
+		})
+		if verb.Argument == remote.Host && len(args) > 0 {
+			a.node, c.Args = args[0], nil
+		}
+		if needsNode != "" {
+			why := fmt.Sprintf("--%s names a file or an address, which nobody may choose through the API server", needsNode)
+			return a.sendToNode(cmd.Context(), why, false, commandLine(cmd, c))
+		}
+		files, err := newInbox(verb, out, c.Stdout)
+		if err != nil {
+			return err
+		}
+		defer files.discard()
+		return a.runVerb(cmd, verb, c, files)
+	}
+	return cmd
+}
+
+// takes accepts the one argument that a usage names, if it names one.
+func takes(usage string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch most := min(len(usage), 1); {
+		case len(args) > most:
+			return misusef("unexpected argument %q", args[most])
+		case len(args) < most && usage[0] != '[':
+			return misusef("'%s' needs %s", cmd.CommandPath(), usage)
+		case slices.Contains(args, ""):
+			return misusef("'%s' takes no empty argument", cmd.CommandPath())
+		}
+		return nil
+	}
+}
+
+func (a *app) runVerb(cmd *cobra.Command, verb remote.Verb, c remote.Command, files *inbox) error {
+	ctx := cmd.Context()
+	k, err := a.connect()
+	if err != nil {
+		return err
+	}
+	call := &call{app: a, kube: k, role: verb.Role, files: files, patience: startPatience}
+	view := views[verb.Name]
+	if view != nil {
+		call.patience = viewPatience
+	}
+	err = call.run(ctx, c)
+	switch {
+	case err == nil || call.began || ctx.Err() != nil:
+		return err
+	case silent(err):
+		return a.printCommand(err.Error(), cmp.Or(a.node, anyNode), commandLine(cmd, c))
+	case view == nil || apierrors.IsBadRequest(err):
+		return err
+	case !apierrors.IsForbidden(err):
+		a.sayf("warning: this is only what Kubernetes has been told: %s", err)
+	}
+	return view(ctx, a, k, c)
+}
+
+func (a *app) completeMember(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.completeNode(cmd, args, typed)
+}
+
+func (a *app) completeNode(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return a.knownNodes(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
+}
+
+// knownNodes returns the nodes, the best first, or none if Kubernetes does not soon say.
+func (a *app) knownNodes(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, viewPatience)
+	defer cancel()
+	k, err := a.connect()
+	if err != nil {
+		return nil
+	}
+	names, _ := k.nodes(ctx)
+	return names
+}
