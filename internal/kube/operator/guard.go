@@ -99,7 +99,7 @@ func ownedBy(etcd *v1alpha1.Etcd) []metav1.OwnerReference {
 
 func (o *operator) guardPod(etcd *v1alpha1.Etcd, n cluster.Node) *corev1.Pod {
 	// The kubelet asks etcd itself, so the budget holds with no operator and no agent.
-	host, port, _ := net.SplitHostPort(n.Address.EtcdMetrics())
+	host, port, _ := net.SplitHostPort(n.Address.EtcdHealth())
 	security := manifests.Confined()
 	security.RunAsUser, security.RunAsNonRoot = new(int64(65534)), new(true)
 	pod := &corev1.Pod{
@@ -110,6 +110,7 @@ func (o *operator) guardPod(etcd *v1alpha1.Etcd, n cluster.Node) *corev1.Pod {
 			DNSPolicy:                    corev1.DNSDefault,
 			PriorityClassName:            "system-cluster-critical",
 			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			ImagePullSecrets:             o.pullSecrets,
 			AutomountServiceAccountToken: new(false),
 			// An eviction then needs no answer from the kubelet, which may be dead.
 			TerminationGracePeriodSeconds: new(int64(0)),

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/node/record"
 	"quorate.dev/quorate/internal/sys/store"
@@ -64,6 +65,10 @@ func (t *clusterNode) cleanUp(rec *cluster.Record) error {
 		}
 	}
 	if err := store.WriteMarks(t.Disk, t.Dir, cluster.Marks{}); err != nil {
+		return err
+	}
+	credentials, ca := dest.SecretFiles(t.Dir)
+	if err := errors.Join(t.Disk.Remove(credentials), t.Disk.Remove(ca)); err != nil {
 		return err
 	}
 	return record.Erase(t.Disk, t.Dir)
