@@ -57,13 +57,27 @@ func observe(l lab) {
 	l.must(l.apply(l.must(l.run("", harness.Binary(l), "manifests", "--image", l.image()))))
 	l.must(l.kubectl("wait", "--for=condition=Established", "crd/etcds.quorate.dev"))
 	for spec, cause := range map[string]string{
-		"{voters: 8}":                    "less than or equal to 7",
-		"{repair: {replaceAfter: soon}}": "replaceAfter",
-		"{voter: 3}":                     "unknown field",
+		"{voters: 8}":                           "less than or equal to 7",
+		"{repair: {replaceAfter: soon}}":        "replaceAfter",
+		"{voter: 3}":                            "unknown field",
+		"{etcd: {heartbeat: 500ms}}":            "five heartbeats",
+		"{etcd: {quota: 8m}}":                   "a thousandth",
+		"{etcd: {binary: /bin/sh}}":             "plain hosts",
+		"{etcd: {extraArgs: {--name: x}}}":      "leading dashes",
+		"{etcd: {extraArgs: {data-dir: /tmp}}}": "quorate itself sets",
+		"{backup: {continuous: true}}":          "destination must be set",
+		"{backup: {destination: backups}}":      "absolute directory",
+		"{backup: {include: [/etc]}}":           "needs recipients",
+		"{certificates: {lifetime: 1s}}":        "at least 10s",
 	} {
 		_, err := l.create(spec)
 		l.contains(fmt.Sprint(err), cause)
 	}
+	page, err := os.ReadFile("../../docs/reference/spec.md")
+	harness.Check(l, err)
+	_, example, _ := strings.Cut(string(page), "```yaml\n")
+	example, _, _ = strings.Cut(example, "```")
+	l.sync([]string{"--dry-run=server"}, example)
 
 	l.must(l.create("{paused: true}"))
 	etcd := l.awaitResource("every agent reports", func(etcd *v1alpha1.Etcd) error {
@@ -89,7 +103,7 @@ func adopt(l lab) {
 	before := l.resource().Status
 	l.whileWriting(l.nodes(), func() {
 		l.patch(`{"paused":false}`)
-		l.must(l.kubectl("wait", "etcd/cluster", "--for=condition=Progressing=False", "--timeout="+patience.String()))
+		l.must(l.kubectl("wait", "etcd/cluster", "--for=condition=Ready", "--timeout="+patience.String()))
 		for _, n := range l.nodes() {
 			l.contains(l.read(n, etcdManifest), "keeper")
 		}
