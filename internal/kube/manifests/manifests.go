@@ -99,7 +99,7 @@ func SystemNamespace() *corev1.Namespace {
 // Objects returns everything but the CRDs and the namespace, in the order to apply it.
 // The pull Secrets are named in quorate's namespace.
 func Objects(image string, pullSecrets ...string) []runtime.Object {
-	return append(access(), daemonSet(image, pullSecrets))
+	return append(append(access(), gateway()...), daemonSet(image, pullSecrets))
 }
 
 func named(namespace string) metav1.ObjectMeta {
