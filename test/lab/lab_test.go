@@ -241,6 +241,15 @@ func (l lab) running(program string, words ...string) map[node]process {
 
 // dial connects from the hub, which has no route out of the lab.
 func (l lab) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	err = l.inHub(func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
+}
+
+// inHub calls open in the hub's network, where the sockets that it makes then stay.
+func (l lab) inHub(open func() error) (err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -252,11 +261,11 @@ func (l lab) dial(ctx context.Context, network, address string) (conn net.Conn, 
 		}
 		defer ns.Close()
 		if err = unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, network, address)
+			err = open()
 		}
 	}()
 	<-done
-	return conn, err
+	return err
 }
 
 // await waits until check returns nil.

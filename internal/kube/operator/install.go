@@ -90,11 +90,17 @@ func (h host) address() (cluster.Address, error) {
 		if err != nil {
 			continue
 		}
-		if ip, err := netip.ParseAddr(address.Host); err != nil || slices.Contains(h.addresses, ip) {
+		if _, err := netip.ParseAddr(address.Host); err != nil || h.has(address) {
 			return address, nil
 		}
 	}
 	return cluster.Address{}, fmt.Errorf("neither etcd's manifest nor the Node %s names an address that this host has", h.node.Name)
+}
+
+// has reports whether the address is an IP address of this host's.
+func (h host) has(address cluster.Address) bool {
+	ip, err := netip.ParseAddr(address.Host)
+	return err == nil && slices.Contains(h.addresses, ip)
 }
 
 func internalIPs(node *corev1.Node) []string {

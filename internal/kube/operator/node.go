@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/platform/kubeadm"
 	"quorate.dev/quorate/internal/rpc"
+	"quorate.dev/quorate/internal/sys/proxy"
 	"quorate.dev/quorate/internal/sys/store"
 )
 
@@ -30,7 +31,8 @@ func (o *operator) tendNode(ctx context.Context) error {
 		if _, err := os.Stat(o.Dir.Record()); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		return store.OS.Remove(o.Kubeadm.Manifest(kubeadm.Agent))
+		// The Secrets' copies too, in case one was written as the agent left.
+		return errors.Join(store.OS.Remove(o.Kubeadm.Manifest(kubeadm.Agent)), o.copyCredentials(ctx, ""), proxy.Save(o.Dir, nil))
 	}
 	nodes, err := o.kube.controlPlane(ctx)
 	if err != nil || nodes[o.Node] == nil {
@@ -49,8 +51,7 @@ func (o *operator) tendNode(ctx context.Context) error {
 	if silent != nil || etcd == nil {
 		return silent
 	}
-	_, err = o.enroll(ctx, nodes)
-	return err
+	return o.join(ctx, etcd, nodes)
 }
 
 // record returns the record of this node's agent, or nil if it is in no cluster.
@@ -94,8 +95,9 @@ func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error
 	if err != nil {
 		return err
 	}
-	// `kubeadm reset` empties the directory while this pod may still run.
-	if h.apiServer == nil && h.etcd == nil {
+	// `kubeadm reset` empties the directory while this pod may still run. An arbiter
+	// begins with an empty one, and so differs only in that it never had an agent.
+	if h.apiServer == nil && h.etcd == nil && (!marksOf(node).Arbiter || h.agent == nil && o.sawAgent()) {
 		return nil
 	}
 	pod, err := o.agentPod(h)
@@ -105,11 +107,15 @@ func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error
 	if o.mayBeFlapping(h.agent, pod) {
 		return nil
 	}
-	if h.agent == nil || h.agent.Spec.Containers[0].Image != o.image {
+	if h.agent == nil || quorateImage(h.agent) != o.image {
 		if err := installCLI(o.Dir); err != nil {
 			return err
 		}
 	}
+	if err := o.passProxy(pod, h); err != nil {
+		return err
+	}
+	o.borrowImage(pod, h)
 	mountBackups(pod, h.agent, record)
 	changed, err := kubeadm.WritePod(o.Kubeadm.Manifest(kubeadm.Agent), pod)
 	if changed && err == nil {
@@ -117,6 +123,9 @@ func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error
 	}
 	return err
 }
+
+// sawAgent reports whether this operator has ever read a manifest of the agent's.
+func (o *operator) sawAgent() bool { return !o.addressHeld.IsZero() }
 
 // mayBeFlapping holds back a change of address until it has lasted, so that an
 // interface that is down for a moment does not move the member to another.
@@ -131,18 +140,4 @@ func (o *operator) mayBeFlapping(old, next *corev1.Pod) bool {
 		return is != was
 	}
 	return time.Since(o.addressHeld) < lasting
-}
-
-// enroll has this node's agent join the cluster of any other control-plane
-// node, and reports whether one had a cluster.
-func (o *operator) enroll(ctx context.Context, nodes map[string]*corev1.Node) (bool, error) {
-	var peers []cluster.Address
-	for name, node := range nodes {
-		for _, ip := range internalIPs(node) {
-			if address, err := cluster.ParseAddress(ip); err == nil && name != o.Node {
-				peers = append(peers, address)
-			}
-		}
-	}
-	return rpc.EnrollByCA.Do(ctx, o.agent, peers)
 }

@@ -28,6 +28,9 @@ const (
 	Region = "us-east-1"
 )
 
+// Name is in the server's certificate too, for clients that come through a proxy.
+const Name = "s3.test"
+
 // Server is a running S3 server.
 type Server struct {
 	// Endpoint is its URL, and CAFile the CA of its certificate.
@@ -48,7 +51,7 @@ func Start(tb testing.TB) *Server {
 	tb.Helper()
 	box := harness.NewSandbox(tb)
 	s := &Server{tb: tb, box: box, ID: rand.Text(), Secret: rand.Text()}
-	want := pki.Want{Disk: store.OS, Layout: pki.OwnLayout(store.Dir(box.Dir)), Secrets: pki.NewSecrets(), Name: "s3", Hosts: []string{"127.0.0.1"}, Lifetime: time.Hour}
+	want := pki.Want{Disk: store.OS, Layout: pki.OwnLayout(store.Dir(box.Dir)), Secrets: pki.NewSecrets(), Name: "s3", Hosts: []string{"127.0.0.1", Name}, Lifetime: time.Hour}
 	var err error
 	want.Trust.Signer, err = pki.NewAuthority(want.Secrets, nil, time.Now())
 	harness.Check(tb, err)
