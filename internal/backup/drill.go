@@ -110,5 +110,5 @@ func LogDrill(ctx context.Context, d dest.Destination, l Life, result v1alpha1.B
 
 // Result sums a backup up for status.
 func (b *Backup) Result() *v1alpha1.BackupResult {
-	return &v1alpha1.BackupResult{Location: b.Location, Time: metav1.NewTime(b.Time), Revision: b.Revision, Size: b.Snapshot.Size}
+	return &v1alpha1.BackupResult{Location: b.Location, Time: metav1.NewTime(b.Time), Revision: b.Revision, Size: b.Snapshot.Size, LeftOut: b.LeftOut}
 }

@@ -61,6 +61,10 @@ type Manifest struct {
 	Database Blob       `json:"database"`
 	Snapshot Blob       `json:"snapshot"`
 	Files    *HostFiles `json:"files,omitempty"`
+	// LeftOut names the included files that could not be stored, each with its cause.
+	LeftOut []string `json:"leftOut,omitempty"`
+	// Essentials is set if files were included on a node of a Kubernetes control plane.
+	Essentials *Essentials `json:"essentials,omitempty"`
 }
 
 // IsFor reports whether the backup is encrypted to exactly these recipients.

@@ -62,9 +62,13 @@ func Prune(ctx context.Context, d dest.Destination, l Life, r Retention, now tim
 	}
 	own := c.own(l)
 	kept := slices.Clone(own)
+	whole := lastWithHostFiles(own)
 	for _, b := range r.expired(kept, now) {
-		if err := b.remove(ctx, d); err != nil {
-			return err
+		// That one stays for its files alone, so the changes after it need not.
+		if b.folder != whole {
+			if err := b.remove(ctx, d); err != nil {
+				return err
+			}
 		}
 		kept = slices.DeleteFunc(kept, func(k Backup) bool { return k.folder == b.folder })
 	}

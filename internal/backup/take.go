@@ -28,6 +28,8 @@ type Order struct {
 	// Recipients and Include are as in the spec.
 	Recipients []string
 	Include    []string
+	// Needs is empty unless the node is part of a Kubernetes control plane.
+	Needs hostfiles.Needs
 }
 
 // Take streams a snapshot into a destination. The backup can be listed only
@@ -79,19 +81,12 @@ func Take(ctx context.Context, d dest.Destination, o Order) (_ Backup, err error
 		}
 	}()
 
-	if len(o.Include) > 0 {
-		b.Files = &HostFiles{}
-		b.Files.Blob, err = putBlob(ctx, d, b.filesName(), 1<<20, recipients, func(w io.Writer) (err error) {
-			b.Files.Contents, err = hostfiles.Pack(w, o.Include)
-			return err
-		})
-		if err != nil {
-			return Backup{}, err
-		}
-	}
 	b.Snapshot, err = putBlob(ctx, d, b.snapshotName(), status.DBSize, recipients, func(w io.Writer) error {
 		return b.stream(ctx, o.Member, o.Clock, w)
 	})
+	if err == nil && len(o.Include) > 0 {
+		err = b.addHostFiles(ctx, d, o, recipients)
+	}
 	if err == nil {
 		m := b.Manifest
 		m.Epoch.Cluster = b.chainID

@@ -74,6 +74,9 @@ files and credentials, and ends with it; the agent takes the others.`,
 		if created.Stale {
 			a.warnf("%s has no quorum, so the backup is marked as possibly stale", created.Member)
 		}
+		for _, file := range created.LeftOut {
+			a.warnf("the backup lacks %s", file)
+		}
 		if *output == asJSON {
 			return a.out.json(created)
 		}
@@ -163,6 +166,9 @@ func (a *app) printCatalog(at dest.Location, c *backup.Catalog) {
 			note = "encrypted, " + hostFiles(b.Files.Files)
 		} else if b.Encrypted {
 			note = "encrypted"
+		}
+		if len(b.LeftOut) > 0 {
+			note += ", some files left out"
 		}
 		var life cluster.ID
 		if b.Life != nil {

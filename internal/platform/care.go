@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"quorate.dev/quorate/internal/backup/hostfiles"
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/core/plan"
 )
@@ -44,6 +45,8 @@ type Care interface {
 	APIServer() *cluster.APIServer
 	// RestartAPIServer has it restarted for a step, once.
 	RestartAPIServer(step int64)
+	// Needs says which host files it would take to build the control plane anew.
+	Needs() hostfiles.Needs
 }
 
 // Sight is what a look at the node found.
@@ -74,3 +77,4 @@ func (noCare) Judge(status cluster.KeeperStatus) cluster.KeeperStatus { return s
 func (noCare) TurnPod(plan.PodTurn, int64)                            {}
 func (noCare) APIServer() *cluster.APIServer                          { return nil }
 func (noCare) RestartAPIServer(int64)                                 {}
+func (noCare) Needs() hostfiles.Needs                                 { return hostfiles.Needs{} }

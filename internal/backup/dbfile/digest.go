@@ -31,7 +31,14 @@ func (d *Digest) Add(kv *mvccpb.KeyValue) {
 // DigestOf sums up the keys that exist at a database's newest revision.
 func DigestOf(path string) (Digest, error) {
 	var d Digest
-	err := view(path, func(tx *bolt.Tx) error {
+	err := EachKey(path, d.Add)
+	return d, err
+}
+
+// EachKey visits the keys that exist at a database's newest revision, in no order.
+// What it hands over is used again for the next.
+func EachKey(path string, visit func(*mvccpb.KeyValue)) error {
+	return view(path, func(tx *bolt.Tx) error {
 		seen := map[[16]byte]struct{}{} // hashes, so that long keys cost no memory
 		var kv mvccpb.KeyValue
 		c := tx.Bucket(schema.Key.Name()).Cursor()
@@ -43,11 +50,10 @@ func DigestOf(path string) (Digest, error) {
 			id := [16]byte(sum[:16])
 			// An entry with no key marks where an earlier restore raised the revision.
 			if _, superseded := seen[id]; !superseded && len(kv.Key) > 0 && !mvcc.IsTombstone(k) {
-				d.Add(&kv)
+				visit(&kv)
 			}
 			seen[id] = struct{}{}
 		}
 		return nil
 	})
-	return d, err
 }

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 )
 
 // MaxSize is the most that an archive may hold. It is for keys and
@@ -23,70 +22,6 @@ const maxEntries = 100_000
 type Contents struct {
 	Files int   `json:"files"`
 	Bytes int64 `json:"bytes"`
-}
-
-// Pack writes the given files and directories under their absolute paths, less
-// the first slash. A link to a file is stored as that file; links to
-// directories beneath a path, sockets and devices are left out.
-func Pack(w io.Writer, paths []string) (Contents, error) {
-	p := packer{tar: tar.NewWriter(w), seen: map[string]bool{}}
-	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err == nil && info.IsDir() {
-			path += "/" // follows a link
-		}
-		if err == nil {
-			err = filepath.WalkDir(path, p.add)
-		}
-		if err != nil {
-			return Contents{}, fmt.Errorf("cannot include host files: %w", err)
-		}
-	}
-	return p.contents, p.tar.Close()
-}
-
-type packer struct {
-	tar      *tar.Writer
-	seen     map[string]bool
-	contents Contents
-}
-
-func (p *packer) add(path string, entry fs.DirEntry, err error) error {
-	var info fs.FileInfo
-	if err == nil {
-		info, err = os.Stat(path)
-	}
-	name := strings.TrimPrefix(filepath.Clean(path), "/")
-	switch {
-	case errors.Is(err, fs.ErrNotExist): // a dangling link, or removed meanwhile
-		return nil
-	case err != nil:
-		return err
-	case p.seen[name] || name == "":
-		return nil
-	case len(p.seen) >= maxEntries || p.contents.Bytes+info.Size() > MaxSize:
-		return fmt.Errorf("with %s they exceed %d MiB or %d files", path, MaxSize>>20, maxEntries)
-	}
-	p.seen[name] = true
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Typeflag: tar.TypeDir}
-	if entry.IsDir() {
-		return p.tar.WriteHeader(header)
-	}
-	if !info.Mode().IsRegular() {
-		return nil
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	header.Typeflag, header.Size = tar.TypeReg, int64(len(data))
-	p.contents.Files++
-	p.contents.Bytes += header.Size
-	if err := p.tar.WriteHeader(header); err != nil {
-		return err
-	}
-	_, err = p.tar.Write(data)
-	return err
 }
 
 // Check reads a whole archive, and returns an error unless all of it stays in

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,7 +37,7 @@ func TestRoundTripKeepsWhatItReplaces(t *testing.T) {
 	var b bytes.Buffer
 	packed, err := Pack(&b, []string{host, filepath.Join(host, "ca.key")})
 	harness.Check(t, err)
-	if got, err := Unpack(&b, packed.Bytes, out); err != nil || got != packed || got != (Contents{2, 6}) {
+	if got, err := Unpack(&b, packed.Bytes, out); err != nil || got != packed.Contents || got != (Contents{2, 6}) {
 		t.Fatalf("packed %+v, unpacked %+v, %v", packed, got, err)
 	}
 	for name, want := range map[string]string{"ca.key": "new", "link": "new", ".ca.key.before-restore-1": "old"} {
@@ -47,8 +48,41 @@ func TestRoundTripKeepsWhatItReplaces(t *testing.T) {
 	if info, err := os.Stat(filepath.Join(out, host, "ca.key")); err != nil || info.Mode() != 0o640 {
 		t.Errorf("the mode was lost: %v, %v", info, err)
 	}
-	if _, err := Pack(&b, []string{filepath.Join(host, "missing")}); err == nil {
-		t.Error("a missing path was left out without a word")
+}
+
+func TestWhatCannotBePackedIsNamed(t *testing.T) {
+	host := t.TempDir()
+	put := func(name string, size int64) {
+		t.Helper()
+		harness.Check(t, os.MkdirAll(filepath.Dir(filepath.Join(host, name)), 0o700))
+		harness.Check(t, os.WriteFile(filepath.Join(host, name), nil, 0o600))
+		harness.Check(t, os.Truncate(filepath.Join(host, name), size))
+	}
+	put("audit.log", MaxSize+1)
+	put("ssl/ca.key", 3)
+	put("tmp/kubeadm-backup-etcd-2026-01-02-15-04-05/etcd/member/snap/db", 100)
+	put("tmp/kubeadm-backup-manifests-2026-01-02-15-04-05/etcd.yaml", 5)
+	// kubespray's link, and one that an archive cannot hold.
+	harness.Check(t, os.Symlink(filepath.Join(host, "ssl"), filepath.Join(host, "pki")))
+	harness.Check(t, os.Symlink(t.TempDir(), filepath.Join(host, "away")))
+
+	var b bytes.Buffer
+	packed, err := Pack(&b, []string{filepath.Join(host, "missing"), host})
+	harness.Check(t, err)
+	want := []string{host + "/missing (no such file or directory)", host + "/audit.log (" + errFull.Error() + ")"}
+	if !slices.Equal(packed.LeftOut, want) || packed.Contents != (Contents{2, 8}) {
+		t.Errorf("packed %+v and left out %q, want 2 files and %q", packed.Contents, packed.LeftOut, want)
+	}
+	tree, err := ReadTree(bytes.NewReader(b.Bytes()), packed.Bytes)
+	harness.Check(t, err)
+	if key, held := tree.File(host + "/pki/ca.key"); !held || len(key.Data) != 3 || key.Mode != 0o600 {
+		t.Errorf("through the link the archive has %+v, %v", key, held)
+	}
+	out := t.TempDir()
+	_, err = Unpack(&b, packed.Bytes, out)
+	harness.Check(t, err)
+	if target, err := os.Readlink(filepath.Join(out, host, "pki")); target != "ssl" {
+		t.Errorf("the link leads to %q, %v", target, err)
 	}
 }
 

@@ -6,6 +6,7 @@ package service
 import (
 	"context"
 	"reflect"
+	"strings"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +14,7 @@ import (
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/hostfiles"
 	"quorate.dev/quorate/internal/backup/scratch"
 	"quorate.dev/quorate/internal/etcd"
 	"quorate.dev/quorate/internal/sys/pace"
@@ -29,6 +31,8 @@ type Node struct {
 	Views func(context.Context) []dest.View
 	// Etcd returns the program for drills.
 	Etcd func() scratch.Etcd
+	// Needs says which host files a total loss would call for. It may be nil.
+	Needs func() hostfiles.Needs
 	// Event notes something in the journal.
 	Event func(kind, message string, warning bool)
 }
@@ -91,6 +95,7 @@ func (s *Service) Assign(ctx context.Context, duty *Duty) {
 	if at, err := dest.Parse(duty.Spec.Destination); err == nil && !at.IsS3() {
 		s.shifts.Go(func() { sh.keepComparing(ctx, at.Path) })
 	}
+	s.shifts.Go(func() { sh.keepWatchingKeys(ctx) })
 	if duty.Spec.Continuous {
 		sh.status.Continuous = &v1alpha1.ContinuousStatus{}
 		s.shifts.Go(func() { sh.keepRecording(ctx) })
@@ -142,11 +147,17 @@ func (s *Service) Create(ctx context.Context, duty Duty) (backup.Backup, error) 
 	if err != nil {
 		return backup.Backup{}, err
 	}
-	b, err := backup.Take(ctx, to, backup.Order{Member: member, Name: name, Life: duty.Life, Clock: s.node.Clock, Recipients: duty.Spec.Recipients, Include: duty.Spec.Include})
+	b, err := backup.Take(ctx, to, backup.Order{
+		Member: member, Name: name, Life: duty.Life, Clock: s.node.Clock,
+		Recipients: duty.Spec.Recipients, Include: duty.Spec.Include, Needs: s.needs(),
+	})
 	if err != nil {
 		return b, err
 	}
 	s.node.Event("BackupTaken", "took a backup from "+name+": "+b.Location, false)
+	if len(b.LeftOut) > 0 {
+		s.node.Event("HostFilesLeftOut", "the backup lacks "+strings.Join(b.LeftOut, "; "), true)
+	}
 	retention := backup.Retention{Keep: duty.Spec.KeepOrDefault()}
 	if duty.Spec.MaxAge != nil {
 		retention.MaxAge = duty.Spec.MaxAge.Duration

@@ -96,15 +96,17 @@ func (s *shift) look(ctx context.Context) (v sight, err error) {
 	if v.newest = catalog.Newest(s.Life, s.node.Clock.Now()); v.newest != nil {
 		v.reach, v.lastSegment = catalog.Reach(v.newest), catalog.LastSegment(v.newest)
 	}
+	lacks, outdated := backup.JudgeHostFiles(v.newest, s.Life, s.Spec.Include, s.needs())
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.status.Lacks, s.status.FilesOutdated = lacks, outdated
 	if s.Spec.Schedule != "" || s.Spec.Continuous {
 		schedule, err := backup.ParseSchedule(cmp.Or(s.Spec.Schedule, baseSchedule))
 		if err != nil {
 			return v, fmt.Errorf("the schedule %w", err)
 		}
 		// Whoever holds only a new recipient's key can restore nothing until there is a snapshot for it.
-		if v.next = s.status.Since.Time; v.newest != nil && v.newest.Location != s.gapAfter && v.newest.IsFor(s.Spec.Recipients) {
+		if v.next = s.status.Since.Time; v.newest != nil && v.newest.Location != s.gapAfter && v.newest.IsFor(s.Spec.Recipients) && !outdated {
 			v.next = schedule.Next(v.newest.Time)
 		}
 		s.status.Next = new(metav1.NewTime(v.next))
@@ -245,48 +247,4 @@ func (s *shift) reached(p backup.Point) {
 	s.update(func(status *v1alpha1.BackupStatus) {
 		status.Continuous.Revision, status.Continuous.Time = p.Revision, metav1.NewTime(p.Time)
 	})
-}
-
-func (s *shift) keepDrilling(ctx context.Context) {
-	schedule, err := backup.ParseSchedule(s.Spec.Drill.Schedule)
-	if err != nil {
-		s.update(func(status *v1alpha1.BackupStatus) { status.DrillError = "the schedule " + err.Error() })
-		return
-	}
-	// tried holds even when the destination would not take the log.
-	var tried time.Time
-	for pause := time.Second; ctx.Err() == nil; {
-		v, err := s.look(ctx)
-		if v.drills.Tried.After(tried) && v.drills.Tried.Before(s.node.Clock.Now()) {
-			tried = v.drills.Tried
-		}
-		switch next := schedule.Next(tried); {
-		case err != nil || v.newest == nil:
-			pace.Sleep(ctx, pause)
-			pause = min(2*pause, time.Minute)
-		case !tried.IsZero() && next.After(s.node.Clock.Now()):
-			s.sleepUntil(ctx, next, nil)
-		default:
-			s.drill(ctx)
-			tried, pause = s.node.Clock.Now(), time.Second
-		}
-	}
-}
-
-func (s *shift) drill(ctx context.Context) {
-	result, failure := s.Drill(ctx, s.Duty)
-	if ctx.Err() != nil {
-		return
-	}
-	if failure == nil {
-		s.node.Event("DrillPassed", fmt.Sprintf("restored %s into a scratch etcd, which served its %d keys", result.Location, result.Keys), false)
-	}
-	s.note(failure, &s.status.DrillError, "DrillFailed")
-	in, err := s.node.Storage.Open(s.Spec)
-	if err == nil {
-		err = backup.LogDrill(ctx, in, s.Life, result, failure)
-	}
-	if err != nil && ctx.Err() == nil {
-		s.node.Event("DrillNotLogged", err.Error(), true)
-	}
 }
