@@ -7,6 +7,7 @@ import (
 
 	"quorate.dev/quorate/internal/backup"
 	"quorate.dev/quorate/internal/backup/dest"
+	"quorate.dev/quorate/internal/backup/hostfiles"
 	"quorate.dev/quorate/internal/backup/scratch"
 	"quorate.dev/quorate/internal/backup/service"
 	"quorate.dev/quorate/internal/core/cluster"
@@ -37,6 +38,7 @@ func newBackups(m *membership, reporter *reporter, programs *programs) *backups 
 			return n.Name, t.observer.Member(*n), nil
 		},
 		Views: t.destinationViews,
+		Needs: func() hostfiles.Needs { return t.care.Needs() },
 		Etcd:  func() scratch.Etcd { return programs.scratchEtcd(t.replica.Get().Target) },
 		Event: func(kind, message string, warning bool) {
 			t.note(cluster.Event{Kind: kind, Message: message, Warning: warning})
