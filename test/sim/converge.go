@@ -93,6 +93,8 @@ func (w *World) flaw() string {
 		return "etcd does not hold the record"
 	case len(r.members) != r.voters():
 		return "there are learners"
+	case w.arbiterKeepsLead():
+		return "an arbiter leads"
 	case rec.Trust.Phase != cluster.NotRotating && rec.Trust.Phase != cluster.Switched:
 		return "a CA rotation is under way"
 	}
@@ -119,7 +121,7 @@ func (w *World) flaw() string {
 func (w *World) nodeFlaw(entry *cluster.Node) string {
 	n, rec := w.byID(entry.ID), w.settled
 	switch {
-	case n == nil || n.gone || entry.Leaving != "" || entry.Removing != "" || entry.Hold != "":
+	case n == nil || n.gone || entry.Leaving != "" || entry.Removing != "" || entry.Hold != "" || entry.Cordoned:
 		return "has not left, or is held"
 	case n.held != rec || n.fenced():
 		return "lacks the record, or is fenced"
@@ -195,7 +197,7 @@ func (s *schedule) remedy(standing bool) string {
 		return "abort"
 	case rec.Spec.Paused:
 		return "apply paused=false"
-	case slices.ContainsFunc(rec.Nodes, func(n cluster.Node) bool { return n.Hold != "" }):
+	case slices.ContainsFunc(rec.Nodes, func(n cluster.Node) bool { return n.Hold != "" || n.Cordoned }):
 		return "end-hold"
 	case r.alarmed(cluster.NoSpace) && r.live > target.QuotaBytes()/20*19:
 		return fmt.Sprintf("apply quota=%d --retry", 2*r.live)

@@ -7,6 +7,20 @@ import (
 	"quorate.dev/quorate/internal/sys/store"
 )
 
+// kubernetesEvery is how many schedules there are to each that draws kubernetesLines too.
+const kubernetesEvery = 6
+
+var kubernetesLines = []string{"cordon N", "cordon L", "uncordon N", "mark N arbiter", "mark L arbiter", "mark N"}
+
+// arbiterKeepsLead reports whether an arbiter leads beside a full voter that could.
+func (w *World) arbiterKeepsLead() bool {
+	arbiter := func(n *node) bool { return n.file(stateDir.Path("arbiter")) != nil }
+	leader := w.raft().leader
+	return arbiter(leader) && !leader.old && w.find(func(n *node) bool {
+		return !arbiter(n) && !n.old && w.serves(n) && w.raft().votes(n.etcd.member)
+	}) != nil
+}
+
 // cordon tells the agents of a Node, as the operator does.
 func (w *World) cordon(n *node, on bool) {
 	nodes := plan.KubernetesNodes{Cluster: w.settled.Epoch.Cluster, Nodes: []plan.KubernetesNode{{Node: n.id, UID: n.name, Cordoned: on}}}

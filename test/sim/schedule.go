@@ -21,7 +21,11 @@ func Run(t *testing.T, seed uint64, log io.Writer, sample func(rpc.View)) (excus
 	inBubble(t, seed, log, func(_ *testing.T, script *script) {
 		s := &schedule{script: script}
 		s.timed, s.sample = true, sample
-		s.start()
+		// By the seed and not by a draw, which would shift every other schedule.
+		if s.start(); seed%kubernetesEvery == 1 {
+			s.menu = append(s.menu, kubernetesLines...)
+			s.draw(pick(s.World, kubernetesLines...))
+		}
 		for range 8 + s.rng.IntN(30) {
 			for s.broken == nil && s.chance(s.rate) {
 				s.draw(pick(s.World, s.menu...))

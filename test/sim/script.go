@@ -265,7 +265,7 @@ func (s *script) onWorld(line string) bool {
 }
 
 func (s *script) request(verb, rest string, dryRun bool) bool {
-	holder := max(slices.IndexFunc(cmp.Or(s.settled, &sealed{Record: new(cluster.Record)}).Nodes, func(n cluster.Node) bool { return n.Hold != "" }), 0)
+	holder := max(slices.IndexFunc(cmp.Or(s.settled, &sealed{Record: new(cluster.Record)}).Nodes, func(n cluster.Node) bool { return n.Hold != "" || n.Cordoned }), 0)
 	req, known := map[string]plan.Request{
 		"remove": {Remove: rest}, "hold": {Hold: rest}, "end-hold": {}, "restart": {Restart: rest == "", RestartNode: rest}, "defrag": {Defrag: true},
 		"rollback": {}, "rotate-leaves": {RotateLeaves: true}, "rotate-ca": {RotateCA: &plan.RotateCA{}}, "finish-ca": {FinishCA: true},
