@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,10 +35,4 @@ func (o *operator) syncMarks(ctx context.Context) error {
 		return err
 	}
 	return store.WriteMarks(store.OS, o.Dir, marksOf(nodes[o.Node]))
-}
-
-// awaitsArbiter reports whether a node with none of kubeadm's manifests is to get
-// an agent all the same. `kubeadm reset` removes the CA's key with the manifests.
-func (o *operator) awaitsArbiter(node *corev1.Node) bool {
-	return marksOf(node).Arbiter && store.Exists(store.OS, filepath.Join(string(o.Kubeadm), "pki", "etcd", "ca.key"))
 }
