@@ -15,22 +15,28 @@ import (
 // quickTimers spare a lone member most of the election that it waits out at each start.
 const quickTimers = "heartbeat: 10ms, electionTimeout: 100ms"
 
-// typing runs a command whose standard input is a terminal, on which text was typed.
-func typing(t *testing.T, c *harness.Cluster, n *harness.Node, text string, args ...string) harness.Result {
+// keyboard returns a terminal on which text was typed.
+func keyboard(t *testing.T, text string) *os.File {
 	t.Helper()
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	keys, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	harness.Check(t, err)
-	defer keyboard.Close()
-	harness.Check(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
+	t.Cleanup(func() { _ = keys.Close() })
+	harness.Check(t, unix.IoctlSetPointerInt(int(keys.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(keys.Fd()), unix.TIOCGPTN)
 	harness.Check(t, err)
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	harness.Check(t, err)
-	defer terminal.Close()
-	_, err = keyboard.WriteString(text)
+	t.Cleanup(func() { _ = terminal.Close() })
+	_, err = keys.WriteString(text)
 	harness.Check(t, err)
+	return terminal
+}
+
+// typing runs a command whose standard input is a terminal, on which text was typed.
+func typing(t *testing.T, c *harness.Cluster, n *harness.Node, text string, args ...string) harness.Result {
+	t.Helper()
 	cmd := n.Command(args...)
-	cmd.Stdin = terminal
+	cmd.Stdin = keyboard(t, text)
 	return c.Run(cmd)
 }
 

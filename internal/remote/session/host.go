@@ -26,9 +26,6 @@ const (
 // Host holds one node's sessions.
 type Host struct {
 	dir store.Dir
-	// program is quorate, whose hidden verb `remote` runs the command.
-	program   string
-	abandoned time.Duration
 
 	mu       sync.Mutex
 	sessions map[key]*session
@@ -41,9 +38,9 @@ type key struct {
 	id   string
 }
 
-// NewHost returns a host that runs this program for a state directory.
+// NewHost returns a host that runs this program's hidden verb `remote` for a state directory.
 func NewHost(dir store.Dir) *Host {
-	return &Host{dir: dir, program: "/proc/self/exe", abandoned: remote.Abandoned, sessions: map[key]*session{}}
+	return &Host{dir: dir, sessions: map[key]*session{}}
 }
 
 // Exchange starts the command unless it has been, and waits a few seconds for more of its output.
@@ -60,7 +57,7 @@ func (h *Host) find(x remote.Exchange) (*session, error) {
 	defer h.mu.Unlock()
 	k := key{x.Role, x.ID}
 	if s := h.sessions[k]; s != nil {
-		s.lonely.Reset(h.abandoned)
+		s.lonely.Reset(remote.Abandoned)
 		return s, nil
 	}
 	switch {
@@ -80,13 +77,13 @@ func (h *Host) find(x remote.Exchange) (*session, error) {
 			slog.Warn("cannot remove the files of earlier commands", "error", err)
 		}
 	}
-	s, err := start(h.program, h.dir, h.dir.Path("remote", strconv.Itoa(h.started)), x.Start)
+	s, err := start(h.dir, h.dir.Path("remote", strconv.Itoa(h.started)), x.Start)
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the command: %w", err)
 	}
 	slog.Info("running a command for a workstation", "verb", x.Start.Verb, "role", x.Role, "by", x.Start.By)
 	h.sessions[k] = s
-	s.lonely = time.AfterFunc(h.abandoned, func() {
+	s.lonely = time.AfterFunc(remote.Abandoned, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.sessions, k)

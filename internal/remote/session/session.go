@@ -53,13 +53,13 @@ type session struct {
 }
 
 // start runs the command with a directory for its temporary files, which lasts as long as it does.
-func start(program string, dir store.Dir, scratch string, c *remote.Command) (*session, error) {
+func start(dir store.Dir, scratch string, c *remote.Command) (*session, error) {
 	text, err := json.Marshal(c)
 	if err != nil {
 		return nil, err
 	}
 	ctx, abandon := context.WithCancel(context.Background())
-	cmd := exec.CommandContext(ctx, program, "remote", "--dir="+string(dir), string(text))
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", "remote", "--dir="+string(dir), string(text))
 	cmd.Args[0], cmd.Env = "quorate", append(os.Environ(), "TMPDIR="+scratch)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, cleanUp
 	var crash bytes.Buffer
