@@ -13,6 +13,7 @@ add_program() {
 }
 
 # make_image NAME:TAG CMD_JSON PROGRAM... - write a one-layer "docker save" archive.
+# ENTRYPOINT, if set, is JSON too.
 make_image() {
   local ref=$1 cmd=$2 tmp=$LAB_DIR/tmp-image p; shift 2
   rm -rf "$tmp"; mkdir -p "$tmp/root/tmp"
@@ -23,7 +24,7 @@ make_image() {
   fi
   tar -C "$tmp/root" -cf "$tmp/layer.tar" .
   cat >"$tmp/config.json" <<EOF
-{"architecture":"amd64","os":"linux","config":{"Env":["PATH=/usr/local/bin:/bin"],"Cmd":$cmd},
+{"architecture":"amd64","os":"linux","config":{"Env":["PATH=/usr/local/bin:/bin"],"Entrypoint":${ENTRYPOINT:-null},"Cmd":$cmd},
  "rootfs":{"type":"layers","diff_ids":["sha256:$(sha256sum <"$tmp/layer.tar" | cut -c-64)"]}}
 EOF
   echo "[{\"Config\":\"config.json\",\"RepoTags\":[\"$REPO/$ref\"],\"Layers\":[\"layer.tar\"]}]" >"$tmp/manifest.json"
@@ -51,16 +52,35 @@ cmd_load() {
   import_everywhere "${1##*/}"
 }
 
+# add_release VERSION ETCD - a Kubernetes version's images, and its programs in $OPT/vVERSION.
+add_release() {
+  local bin=$LAB_DIR/download/k8s-$1/bin to=$OPT/v$1 p
+  log "fetching Kubernetes $1"
+  micromamba create -q -y -p "${bin%/bin}" -c conda-forge \
+    "kubernetes-server=$1" "kubernetes-node=$1" "kubernetes-client=$1"
+  mkdir "$to"; cp "$bin"/{kubeadm,kubelet,kubectl} "$to/"
+
+  log "building images"
+  # kubeadm picks etcd's flags by the image tag, so the tag must be the true version.
+  "$2" --version | awk '/^etcd Version/ {print $3 "-0"}' >"$to/etcd-tag"
+  "$to/kubeadm" config images list --kubernetes-version "v$1" --image-repository "$REPO" |
+    sed -n 's/.*pause://p' >"$to/pause-tag"
+  make_image "etcd:$(<"$to/etcd-tag")" '["etcd"]' "$2"
+  # `kubeadm upgrade` first runs a Job with `pause -v`, which must end.
+  ENTRYPOINT='["sh","-c","[ $1 ] || exec sleep 2147483647","pause"]' \
+    make_image "pause:$(<"$to/pause-tag")" null "$OPT/bin/busybox"
+  for p in kube-apiserver kube-controller-manager kube-scheduler; do
+    make_image "$p:v$1" "[\"$p\"]" "$bin/$p"
+  done
+  make_image "kube-proxy:v$1" '["kube-proxy"]' "$bin/kube-proxy" "$OPT/bin/nft"
+}
+
+# cmd_install ETCD ETCDCTL [VERSION ETCD] - the last two are a Kubernetes to upgrade to, and its etcd.
 cmd_install() {
   local etcd=${1:-} etcdctl=${2:-} dl=$LAB_DIR/download p
-  [[ -x $etcd && -x $etcdctl ]] || die "usage: install ETCD ETCDCTL"
+  [[ -x $etcd && -x $etcdctl && ($# == 2 || -x ${4:-}) ]] || die "usage: install ETCD ETCDCTL [VERSION ETCD]"
   [[ ! -d $LAB_DIR/nodes ]] || die "run 'down' first"
   rm -rf "$OPT" "$dl"; mkdir -p "$OPT"/{bin,lib,cni,images} "$dl"
-
-  log "fetching Kubernetes $LAB_K8S"
-  micromamba create -q -y -p "$dl/k8s" -c conda-forge \
-    "kubernetes-server=$LAB_K8S" "kubernetes-node=$LAB_K8S" "kubernetes-client=$LAB_K8S"
-  cp "$dl"/k8s/bin/{kubeadm,kubelet,kubectl} "$OPT/bin/"
 
   # Unpacked, not installed: no maintainer script runs and no daemon starts.
   log "fetching Debian packages"
@@ -73,19 +93,12 @@ cmd_install() {
   cp "$dl"/deb/usr/lib/cni/{ptp,host-local,loopback} "$OPT/cni/"
   cp -a "$dl"/deb/usr/lib/x86_64-linux-gnu/*.so* "$OPT/lib/"
 
-  log "building images"
   cp "$etcdctl" "$OPT/bin/etcdctl"
-  # kubeadm picks etcd's flags by the image tag, so the tag must be the true version.
-  "$etcd" --version | awk '/^etcd Version/ {print $3 "-0"}' >"$OPT/etcd-tag"
-  "$OPT/bin/kubeadm" config images list --kubernetes-version "v$LAB_K8S" --image-repository "$REPO" |
-    sed -n 's/.*pause://p' >"$OPT/pause-tag"
-  make_image "etcd:$(<"$OPT/etcd-tag")" '["etcd"]' "$etcd"
-  make_image "pause:$(<"$OPT/pause-tag")" '["sleep","2147483647"]' "$OPT/bin/busybox"
   make_image busybox:lab '["sh"]' "$OPT/bin/busybox"
-  for p in kube-apiserver kube-controller-manager kube-scheduler; do
-    make_image "$p:v$LAB_K8S" "[\"$p\"]" "$dl/k8s/bin/$p"
-  done
-  make_image "kube-proxy:v$LAB_K8S" '["kube-proxy"]' "$dl/k8s/bin/kube-proxy" "$OPT/bin/nft"
+  add_release "$LAB_K8S" "$etcd"
+  ln "$OPT/v$LAB_K8S"/kube* "$OPT/bin/"
+  ln "$OPT/v$LAB_K8S"/*-tag "$OPT/"
+  if (($# > 2)); then add_release "$3" "$4"; fi
 
   # kubeadm starts and stops the kubelet through systemctl. This stand-in knows only
   # that unit; the node's init (below) does the restarting.

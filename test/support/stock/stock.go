@@ -5,6 +5,7 @@ package stock
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,7 +22,13 @@ const (
 	V37 Release = "3.7.4"
 )
 
-// Releases lists them all, oldest first.
+// The releases that kubeadm 1.33.4 and 1.34.3 install. Only the Kubernetes lab runs them.
+const (
+	Kubeadm133 Release = "3.5.21"
+	Kubeadm134 Release = "3.6.5"
+)
+
+// Releases lists the newest release of each series, oldest first.
 func Releases() []Release { return []Release{V35, V36, V37} }
 
 // Minor returns the release without its patch level, such as "3.6".
@@ -47,7 +54,10 @@ func Etcdutl(tb testing.TB) string {
 
 func build(tb testing.TB, r Release, module, name string) string {
 	tb.Helper()
-	dir := "etcd" + r.Minor()
+	dir := "etcd" + string(r)
+	if slices.Contains(Releases(), r) {
+		dir = "etcd" + r.Minor()
+	}
 	path, err := gobuild.Program{
 		Module:  filepath.Join("test", "support", "stock", dir),
 		Package: "go.etcd.io/etcd/" + module + "/v3",
