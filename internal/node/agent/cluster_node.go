@@ -62,6 +62,10 @@ func (a *agent) runInCluster(secrets pki.Secrets, held record.Copy) error {
 		return err
 	}
 	t.backupStatus, t.local = t.service.Status, local{duty: dutyOf(orders), handover: t.handover.Attempt(), keeperAwaited: true}
+	if n := t.self(held.Record); n != nil && n.Unmanaged {
+		// A takeover must not overtake the import of a joiner's newer etcd.
+		t.local.handover.Busy = "its agent has yet to look at its etcd"
+	}
 	m.observer = observe.New(m.ctx, observe.Config{Agents: m.agents, Members: m.members, Clock: a.Clock, Self: t.reporter.report, Revived: a.changed.Notify})
 	m.epochs = t.newEpochs()
 	if t.readKeeper(); orders == nil {

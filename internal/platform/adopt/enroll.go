@@ -9,6 +9,7 @@ import (
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/core/plan"
+	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/rpc"
 )
 
@@ -54,16 +55,26 @@ func (s *Service) enroll(ctx context.Context, k key, address cluster.Address) (b
 		return false, err
 	}
 	me, site := applicant{Enroll: plan.Enroll{Node: h.ID, Name: h.Name, Address: h.Address}}, h.newSite()
+	var runs cluster.Version
 	if h.source.expected() {
 		m, f, err := s.inspect(ctx, k)
 		if err != nil {
 			return false, err
 		}
-		me.Cluster, site = f.List.Cluster, m.Site()
+		me.Cluster, site, runs = f.List.Cluster, m.Site(), m.version
 	}
 	enrolment, err := admit.do(ctx, k, address, me)
 	if err != nil || enrolment == nil {
 		return false, err
+	}
+	rec, err := pki.Open(pki.Secrets{Key: enrolment.Key, CAKey: enrolment.CAKey}, enrolment.Sealed)
+	if err != nil {
+		return false, err
+	}
+	if runs.Compare(rec.Revision(rec.Target).Version) > 0 {
+		// Where nodes are upgraded by replacing them, a new etcd arrives only in a
+		// joiner's manifest. So its image is left to be imported.
+		site.Manifest, site.Config.Image = "", ""
 	}
 	err = s.agent.Install(ctx, *enrolment, h.saving(site))
 	return err == nil, err

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"context"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -64,8 +65,11 @@ func TestImportKeepsWhatWasSetThroughQuorate(t *testing.T) {
 	current := plan.Overlay(before, config("--snapshot-count=500 --quota-backend-bytes=8589934592"))
 	want := config("--snapshot-count=500 --quota-backend-bytes=8589934592 --feature-gates=InitialCorruptCheck=true --metrics=extensive")
 	before.Image, current.Image, after.Image, want.Image = "3.5", "3.5", "3.6", "3.6"
-	if diff := cmp.Diff(want, merge(current, before, after)); diff != "" {
-		t.Error(diff)
+	version := cluster.Version{Major: 3, Minor: 6}
+	got, _, err := imported(t.Context(), &cluster.Revision{Config: current, Version: version}, before, after,
+		func(context.Context, v1alpha1.EtcdConfig) (cluster.Version, error) { return version, nil })
+	if diff := cmp.Diff(want, got); diff != "" || err != nil {
+		t.Error(diff, err)
 	}
 	if current.ExtraArgs["experimental-initial-corrupt-check"] == "" {
 		t.Error("the revision that was merged into has changed")

@@ -64,12 +64,13 @@ func (p node) Attend(n platform.Node) (platform.Handover, platform.Care, error) 
 	return handover, &care{pod: p.Runner, host: host, dir: p.Dir, kube: p.Kubeadm, address: n.Address}, err
 }
 
-func (n *care) Look(*cluster.Record, *cluster.Node) (platform.Sight, error) {
+func (n *care) Look(rec *cluster.Record, _ *cluster.Node) (platform.Sight, error) {
 	site, err := n.host.Site()
 	if err != nil {
 		return platform.Sight{}, err
 	}
-	return platform.Sight{Site: &site, Hurry: n.pod.Replacing()}, n.pod.Trouble()
+	// A step on any node must learn in time that kubeadm has started on this one.
+	return platform.Sight{Site: &site, Hurry: n.pod.Replacing() || rec.Step != nil}, n.pod.Trouble()
 }
 
 func (n *care) Judge(status cluster.KeeperStatus) cluster.KeeperStatus {
