@@ -83,7 +83,7 @@ func Examine(ctx context.Context, n Node) []Finding {
 		n.agent(), n.address(ctx), n.ports(), n.mount(), n.data(),
 		disk.sync(n.config()), disk.space(n.config()),
 		n.peers(outlooks), clocks(trips), timing(n.config(), disk, trips),
-		n.certificates(), n.manifests(), n.versions(), n.adoption(),
+		n.certificates(), n.manifests(), n.upgrade(), n.versions(), n.adoption(),
 	)
 }
 
