@@ -5,6 +5,7 @@ package manifests
 import (
 	"embed"
 	"io"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -99,7 +100,7 @@ func SystemNamespace() *corev1.Namespace {
 // Objects returns everything but the CRDs and the namespace, in the order to apply it.
 // The pull Secrets are named in quorate's namespace.
 func Objects(image string, pullSecrets ...string) []runtime.Object {
-	return append(append(access(), gateway()...), daemonSet(image, pullSecrets))
+	return append(slices.Concat(access(), gateway(), kubeadmConfigAccess()), daemonSet(image, pullSecrets))
 }
 
 func named(namespace string) metav1.ObjectMeta {

@@ -88,28 +88,6 @@ func configOf(s foreign.Settings, abs func(string) string) (v1alpha1.EtcdConfig,
 	return c, nil
 }
 
-// merge makes to config the changes that lie between before and after. So what
-// was set through quorate survives a tool that rewrites all that it knows.
-func merge(config, before, after v1alpha1.EtcdConfig) v1alpha1.EtcdConfig {
-	config = plan.Overlay(config, v1alpha1.EtcdConfig{})
-	if before.Image != after.Image {
-		config.Image = after.Image
-	}
-	if before.QuotaBytes() != after.QuotaBytes() {
-		config.Quota = after.Quota
-	}
-	if before.HeartbeatOrDefault() != after.HeartbeatOrDefault() {
-		config.Heartbeat = after.Heartbeat
-	}
-	if before.ElectionTimeoutOrDefault() != after.ElectionTimeoutOrDefault() {
-		config.ElectionTimeout = after.ElectionTimeout
-	}
-	maps.DeleteFunc(config.ExtraArgs, func(flag, _ string) bool { return before.ExtraArgs[flag] != "" && after.ExtraArgs[flag] == "" })
-	changed := maps.Clone(after.ExtraArgs)
-	maps.DeleteFunc(changed, func(flag, value string) bool { return before.ExtraArgs[flag] == value })
-	return plan.Overlay(config, v1alpha1.EtcdConfig{ExtraArgs: changed})
-}
-
 func listenersOf(s foreign.Settings) cluster.Listeners {
 	return cluster.Listeners{
 		Client: s.List("listen-client-urls"), Peer: s.List("listen-peer-urls"),

@@ -235,9 +235,9 @@ func (s manifestSource) changes(ctx context.Context, pod *corev1.Pod, before v1a
 	if err := cmp.Or(kubeadm.CheckRoot(pod), err); err != nil {
 		return nil, err
 	}
-	m := &cluster.Import{Key: keyOf(pod), Base: target.Number, Config: merge(target.Config, before, after)}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // A pull goes on, and is asked after again.
 	defer cancel()
-	m.Version, err = s.Pod.Check(ctx, m.Config)
+	m := &cluster.Import{Key: keyOf(pod), Base: target.Number}
+	m.Config, m.Version, err = imported(ctx, target, before, after, s.Pod.Check)
 	return m, err
 }
