@@ -32,7 +32,7 @@ import (
 func configFor(c agent.Config) agent.Config {
 	c.Level, c.LogLevel = cluster.CurrentLevel, new(slog.LevelVar)
 	c.Ports = agent.Ports{
-		Disk: datadir.OS, Network: network{}, Databases: databases{}, Storage: storage.Storage(c.Dir), Diagnostics: diagnostics{c.Dir, c.Address},
+		Disk: datadir.OS, Network: network{}, Databases: databases{}, Storage: storage.Storage(c.Dir), Diagnostics: diagnostics{c.Dir, c.Address, c.MetricsHost},
 		Commands: session.NewHost(c.Dir).Exchange,
 		Platforms: func(kube string) platform.Platform {
 			if kube != "" {

@@ -78,8 +78,9 @@ func (databases) ReplayLog(ctx context.Context, program scratch.Etcd, dataDir, w
 const listenAgain = 10 * time.Second
 
 type diagnostics struct {
-	dir     store.Dir
-	address cluster.Address
+	dir         store.Dir
+	address     cluster.Address
+	metricsHost string
 }
 
 func (diagnostics) Visit(ctx context.Context, v reach.Visitor) []reach.Trip { return v.Visit(ctx) }
@@ -101,12 +102,19 @@ func (d diagnostics) ServeMetrics(ctx context.Context, secrets pki.Secrets, step
 			exporter.Saw(step, time.Now())
 		}
 	}()
+	if d.metricsHost != "" && d.metricsHost != d.address.Host {
+		go serveMetricsAt(ctx, cluster.Address{Host: d.metricsHost, Port: d.address.Port}, exporter, secrets, state)
+	}
+	serveMetricsAt(ctx, d.address, exporter, secrets, state)
+}
+
+func serveMetricsAt(ctx context.Context, at cluster.Address, exporter *metrics.Exporter, secrets pki.Secrets, state func() (metrics.State, error)) {
 	serve := func() error {
-		config, err := pki.MetricsTLS(secrets, d.address.Host, time.Now())
+		config, err := pki.MetricsTLS(secrets, at.Host, time.Now())
 		if err != nil {
 			return err
 		}
-		l, err := listen.TCP(ctx, d.address.Metrics())
+		l, err := listen.TCP(ctx, at.Metrics())
 		if err != nil {
 			return err
 		}

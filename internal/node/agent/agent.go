@@ -30,6 +30,8 @@ type Config struct {
 	DataDir string
 	// Kubeadm is set on a control-plane node, where etcd is a static pod.
 	Kubeadm string
+	// MetricsHost is a second address of the node's at which to serve the metrics.
+	MetricsHost string
 	// Level is the feature level that the agent states.
 	Level cluster.Level
 	// LogLevel follows the spec.
