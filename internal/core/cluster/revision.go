@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"strings"
 	"time"
 
 	"quorate.dev/quorate/api/v1alpha1"
@@ -20,3 +21,9 @@ type Revision struct {
 	// Failed is set once it has been rolled back.
 	Failed *v1alpha1.FailedRevision `json:"failed,omitempty"`
 }
+
+// ImportedFrom and a node's name are the Reason of a revision that came from another tool.
+const ImportedFrom = "it was imported from the manifest that another tool wrote on "
+
+// Imported reports whether the revision came from another tool.
+func (r *Revision) Imported() bool { return strings.HasPrefix(r.Reason, ImportedFrom) }

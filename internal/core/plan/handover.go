@@ -108,7 +108,7 @@ func (e *edit) importManifest(n *cluster.Node, m *cluster.Import) *edit {
 		return e.warn("HandoverFailed", n, "%s: %s", n.Name, e.Node(n.ID).Obstacle)
 	}
 	e.warnOfOrigin(m.Version)
-	e.addRevision(m.Config, m.Version, "it was imported from the manifest that another tool wrote on "+n.Name)
+	e.addRevision(m.Config, m.Version, cluster.ImportedFrom+n.Name)
 	return e
 }
 

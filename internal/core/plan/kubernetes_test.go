@@ -174,6 +174,37 @@ func TestKubeadmsSecondVoterIsNotTakenOverUnasked(t *testing.T) {
 	c.next("restart n2")
 }
 
+func TestARecordedRestartWaitsForKubeadmOnAnotherNode(t *testing.T) {
+	c := newControlPlane(t)
+	c.rec.RestartFrom = 1
+	c.next("restart n2")
+	c.obs.Nodes["n3"].Agent.Handover.Busy = "kubeadm is running there"
+	c.next("the restart of n2 waits: n3: kubeadm is running there")
+	c.obs.At = c.obs.At.Add(time.Minute)
+	c.next("put off the restart")
+}
+
+func TestACordonHoldsTheOtherAPIServers(t *testing.T) {
+	c := newControlPlane(t)
+	c.rec.Node("n3").Cordoned, c.obs.Nodes["n2"].Agent.APIServer.Stale = true, "new CAs"
+	c.next("the API server on n2 is due to restart, but n3 is cordoned")
+	c.obs.Nodes["n2"].Agent.APIServer.Ready = false
+	c.next("restart the API server on n2")
+}
+
+func TestClusterAPIKeepsTheOldCATrusted(t *testing.T) {
+	c := newControlPlane(t)
+	c.obs.Nodes["n3"].Agent.Marks.ClusterAPI = true
+	c.rec.Trust = cluster.Trust{Phase: cluster.Switched, Other: new(cluster.Authority)}
+	if _, _, err := plan.Admit(c.rec, &c.obs, plan.Request{FinishCA: true}); err == nil || !strings.Contains(err.Error(), "Cluster API") {
+		t.Errorf("finishing a rotation: %v", err)
+	}
+	c.rec.Trust = cluster.Trust{Signer: cluster.Authority{NotBefore: c.obs.At.AddDate(-10, 0, 0), NotAfter: c.obs.At.AddDate(0, 0, 20)}}
+	if problems := plan.Status(c.rec, &c.obs).Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "Cluster API") {
+		t.Errorf("20 days before the CA expires the problems are %v", problems)
+	}
+}
+
 func TestAMemberIsNotUnhealthyWhileItsPodIsReplaced(t *testing.T) {
 	c := newControlPlane(t)
 	agent := c.obs.Nodes["n2"].Agent

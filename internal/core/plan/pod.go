@@ -38,6 +38,8 @@ func ReplacePod(rec *cluster.Record, obs *cluster.Observation) PodTurn {
 		return PodStays
 	case step == nil || step.Kind != cluster.StepRestart || step.Node != n.ID || step.Number != k.Run || step.Revision != rec.Target:
 		return PodLater
+	case v.obstructed() != nil: // kubeadm may be about to stop a member.
+		return PodLater
 	case v.following(n) && v.cannotStop(n, v.mending()) == "":
 		return PodNow
 	case v.agent(n).Time.Sub(k.Since).Abs() > podWait:

@@ -52,6 +52,9 @@ func TestAPodIsReplacedOnlyWhileTheOthersServe(t *testing.T) {
 			silent(rec, obs)
 			obs.Nodes["n1"].Agent.Time = obs.At.Add(time.Minute)
 		}, plan.PodLater},
+		"kubeadm runs on another": {3, func(_ *cluster.Record, obs *cluster.Observation) {
+			obs.Nodes["n2"].Agent.Handover.Busy = "kubeadm is running there"
+		}, plan.PodLater},
 		"the step is over":       {3, func(rec *cluster.Record, _ *cluster.Observation) { rec.Step = nil }, plan.PodLater},
 		"a later step has begun": {3, func(rec *cluster.Record, _ *cluster.Observation) { rec.Step.Number++ }, plan.PodLater},
 		"the revision is undone": {3, func(rec *cluster.Record, _ *cluster.Observation) { rec.Target = 1 }, plan.PodLater},

@@ -194,7 +194,7 @@ func (v *view) carryOnRestart(n *cluster.Node) *Decision {
 	case a.Duty.Run >= step.Number:
 		return v.awaitRestart(n).yielding(v.overdue(RestartPatience) || v.lost(n) || n.Leaving != "")
 	}
-	if d := first(v, (*view).awaitRollback, (*view).awaitVerdict); d != nil {
+	if d := first(v, (*view).awaitRollback, (*view).awaitVerdict, (*view).obstructed); d != nil {
 		return v.waitOrPutOff(n, d.Says)
 	}
 	if why := v.cannotRestart(n); why != "" {
