@@ -113,6 +113,7 @@ func (o *operator) lead(ctx context.Context) {
 	} {
 		wg.Go(func() { o.repeat(ctx, j) })
 	}
+	wg.Go(func() { b.keepKubeadmConfig(ctx) })
 	wg.Wait()
 }
 
