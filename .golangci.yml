@@ -60,7 +60,7 @@ linters:
             - quorate.dev/quorate/internal/core
             - quorate.dev/quorate/internal/sys
         parts-know-no-node:
-          files: ["**/internal/backup/**", "**/internal/etcd/**", "**/internal/pki/**", "**/internal/rpc/**", "**/internal/spec/**", "**/internal/platform/*.go", "!$test"]
+          files: ["**/internal/backup/**", "**/internal/etcd/**", "**/internal/pki/**", "**/internal/remote/**", "**/internal/rpc/**", "**/internal/spec/**", "**/internal/platform/*.go", "!$test"]
           deny:
             - {pkg: quorate.dev/quorate/internal/node, desc: it is of a higher layer}
             - {pkg: quorate.dev/quorate/internal/platform/, desc: it is of a higher layer}
@@ -85,6 +85,16 @@ linters:
           deny:
             - {pkg: os, desc: the simulator must see every effect}
             - {pkg: net, desc: the simulator must see every effect}
+        the-plugin-builds-for-every-desktop:
+          list-mode: lax
+          files: ["**/internal/kube/plugin/**", "**/internal/remote/*.go", "!$test"]
+          deny: [{pkg: quorate.dev/quorate/internal/, desc: it may build only for Linux}]
+          allow:
+            - quorate.dev/quorate/internal/core/cluster
+            - quorate.dev/quorate/internal/remote$
+            - quorate.dev/quorate/internal/sys/pace
+            - quorate.dev/quorate/internal/sys/version
+            - quorate.dev/quorate/internal/sys/words
         only-kube-holds-a-kubernetes-client:
           files: ["**/internal/**", "!**/internal/kube/**", "!$test"]
           deny:

@@ -42,9 +42,9 @@ func mainJob(t *testing.T, binary string) {
 
 func TestDist(t *testing.T) {
 	dist := t.TempDir()
-	run(t, inCheckout(t, "."), "make", "dist", "DIST="+dist, "VERSION="+version, "IMAGE="+image, "ARCHES="+runtime.GOARCH)
-	if sums := run(t, dist, "sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, ": OK") != 5 {
-		t.Errorf("want a binary, two packages, an image and a chart:\n%s", sums)
+	run(t, inCheckout(t, "."), "make", "dist", "DIST="+dist, "VERSION="+version, "IMAGE="+image, "ARCHES="+runtime.GOARCH, "DESKTOPS=linux")
+	if sums := run(t, dist, "sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, ": OK") != 7 {
+		t.Errorf("want a binary, two packages, an image, a chart, the plugin and its manifest:\n%s", sums)
 	}
 	t.Run("deb", func(t *testing.T) { testDeb(t, filepath.Join(dist, "quorate_"+version+"_"+runtime.GOARCH+".deb")) })
 	t.Run("chart", func(t *testing.T) { testChart(t, filepath.Join(dist, "quorate-"+version+".tgz")) })

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"quorate.dev/quorate/internal/remote"
 	"quorate.dev/quorate/internal/sys/pace"
 )
@@ -80,7 +82,8 @@ func (c *call) chooseNode(ctx context.Context) (string, error) {
 	if c.node != "" {
 		return c.node, nil
 	}
-	names, err := c.kube.nodes(ctx)
+	etcd, err := c.kube.etcd(ctx)
+	names := nodesOf(etcd)
 	if err == nil && len(names) == 0 {
 		err = errors.New("the Etcd resource lists no member yet")
 	}
@@ -117,7 +120,9 @@ func (c *call) persist(ctx context.Context) (remote.Output, error) {
 		}
 		output, err := c.try(ctx, left)
 		switch {
-		case err == nil || refused(err):
+		case err == nil || apierrors.IsBadRequest(err):
+			return output, err
+		case refused(err) && !c.began: // Later it may be an API server that has just restarted, and knows no roles yet.
 			return output, err
 		case errors.Is(err, context.Canceled):
 			continue

@@ -83,10 +83,9 @@ func (k kube) etcd(ctx context.Context) (v1alpha1.Etcd, error) {
 	return etcd, err
 }
 
-// nodes returns the members' names, the best to run a command on first. The order is
+// nodesOf returns the members' names, the best to run a command on first. The order is
 // stable, because a node lists only its own operations, and may see only its own backups.
-func (k kube) nodes(ctx context.Context) ([]string, error) {
-	etcd, err := k.etcd(ctx)
+func nodesOf(etcd v1alpha1.Etcd) []string {
 	rank := func(m v1alpha1.MemberStatus) int {
 		switch {
 		case m.AgentVersion == "":
@@ -104,7 +103,7 @@ func (k kube) nodes(ctx context.Context) ([]string, error) {
 	for _, m := range members {
 		names = append(names, m.Name)
 	}
-	return names, err
+	return names
 }
 
 // token makes the proof that this user has a role.

@@ -84,6 +84,20 @@ func commandLine(cmd *cobra.Command, c remote.Command) []string {
 	return append(line, c.Args...)
 }
 
+// locateBackup spells out what only the plugin may leave unsaid: the place of a
+// backup's bare name, and the source of an export.
+func (a *app) locateBackup(ctx context.Context, verb remote.Verb, args []string) []string {
+	named := len(args) > 0 && !strings.Contains(args[0], "/")
+	if !named && (len(args) > 0 || verb.Delivery == remote.Nothing) {
+		return args
+	}
+	destination := cmp.Or(strings.TrimSuffix(a.glance(ctx).Spec.Backup.Destination, "/"), "DESTINATION")
+	if named {
+		return []string{destination + "/snapshots/" + args[0]}
+	}
+	return []string{destination}
+}
+
 func (a *app) nodeCommand(verb nodeVerb) *cobra.Command {
 	return &cobra.Command{
 		Use: verb.name, Short: verb.short, GroupID: onNode, DisableFlagParsing: true,
@@ -128,7 +142,7 @@ func (a *app) sendToNode(ctx context.Context, why string, particular bool, line 
 	if a.node != "" || particular {
 		return a.printCommand(why, cmp.Or(a.node, "the node in question"), line)
 	}
-	if known := a.knownNodes(ctx); len(known) > 0 {
+	if known := nodesOf(a.glance(ctx)); len(known) > 0 {
 		return a.printCommand(why, known[0], line)
 	}
 	return a.printCommand(why, anyNode, line)

@@ -71,6 +71,7 @@ func TestWhatNeedsANodeIsPrintedWithTheAPIServerDown(t *testing.T) {
 		{[]string{"reset"}, "reset", "the node in question"},
 		{[]string{"etcdctl", "endpoint", "status", "--cluster"}, "etcdctl endpoint status --cluster", anyNode},
 		{[]string{"backup", "create", "--token=hush", "--to", "/a b", "--s3-path-style", "-ojson"}, "backup create --output=json --s3-path-style '--to=/a b'", anyNode},
+		{[]string{"backup", "verify", "b1", "--identity", "key"}, "backup verify --identity=key DESTINATION/snapshots/b1", anyNode},
 		{[]string{"doctor", "--peer", "a", "--peer", "b"}, "doctor --peer=a --peer=b", anyNode},
 		{[]string{"rollback", "3", "--dry-run"}, "rollback --dry-run 3", anyNode},
 		{[]string{"logs", "cp3"}, "logs", "cp3"},

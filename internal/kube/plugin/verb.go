@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/remote"
 )
 
@@ -54,6 +55,9 @@ func (a *app) verbCommand(verb remote.Verb) *cobra.Command {
 		}
 		if needsNode != "" {
 			why := fmt.Sprintf("--%s names a file or an address, which nobody may choose through the API server", needsNode)
+			if verb.Argument == remote.Backup {
+				c.Args = a.locateBackup(cmd.Context(), verb, args)
+			}
 			return a.sendToNode(cmd.Context(), why, false, commandLine(cmd, c))
 		}
 		files, err := newInbox(verb, out, c.Stdout)
@@ -96,7 +100,7 @@ func (a *app) runVerb(cmd *cobra.Command, verb remote.Verb, c remote.Command, fi
 	switch {
 	case err == nil || call.began || ctx.Err() != nil:
 		return err
-	case silent(err):
+	case silent(err) && verb.Delivery == remote.Nothing: // On a node, files would not arrive here.
 		return a.printCommand(err.Error(), cmp.Or(a.node, anyNode), commandLine(cmd, c))
 	case view == nil || apierrors.IsBadRequest(err):
 		return err
@@ -114,17 +118,15 @@ func (a *app) completeMember(cmd *cobra.Command, args []string, typed string) ([
 }
 
 func (a *app) completeNode(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	return a.knownNodes(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
+	return nodesOf(a.glance(cmd.Context())), cobra.ShellCompDirectiveNoFileComp
 }
 
-// knownNodes returns the nodes, the best first, or none if Kubernetes does not soon say.
-func (a *app) knownNodes(ctx context.Context) []string {
+// glance returns the resource, or an empty one if Kubernetes does not soon give it.
+func (a *app) glance(ctx context.Context) (etcd v1alpha1.Etcd) {
 	ctx, cancel := context.WithTimeout(ctx, viewPatience)
 	defer cancel()
-	k, err := a.connect()
-	if err != nil {
-		return nil
+	if k, err := a.connect(); err == nil {
+		etcd, _ = k.etcd(ctx)
 	}
-	names, _ := k.nodes(ctx)
-	return names
+	return etcd
 }
