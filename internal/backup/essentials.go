@@ -13,6 +13,7 @@ import (
 
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/backup/hostfiles"
+	"quorate.dev/quorate/internal/sys/store"
 )
 
 // Essentials says how a backup stands with the files that its control plane needed.
@@ -26,6 +27,10 @@ type Essentials struct {
 func (l Life) markOf(include []string, needs hostfiles.Needs) string {
 	mac := hmac.New(sha256.New, l.Secrets.Key)
 	fmt.Fprintf(mac, "quorate backup essentials %q %q %x", include, needs.Paths, needs.State)
+	// An agent's pod sees a newly included path only after it has been replaced.
+	for _, path := range include {
+		fmt.Fprintln(mac, store.Exists(store.OS, path))
+	}
 	return hex.EncodeToString(mac.Sum(nil)[:16])
 }
 
