@@ -156,6 +156,9 @@ func (b *bridge) adopt(ctx context.Context, etcd *v1alpha1.Etcd) error {
 	}
 	enrolled, err := b.enroll(ctx, nodes)
 	if err == nil && !enrolled {
+		err = awaitNodes(etcd, len(nodes))
+	}
+	if err == nil && !enrolled {
 		_, err = rpc.Adopt.Do(ctx, b.agent, rpc.AdoptRequest{By: plan.ByResource, Spec: etcd.Spec})
 	}
 	if err != nil {

@@ -97,6 +97,8 @@ func report(etcd *v1alpha1.Etcd, s snapshot, silent error, v *verdict) v1alpha1.
 	switch {
 	case silent != nil:
 		status = unknown(etcd.Status, "AgentSilent", silent.Error())
+	case s.record == nil && adopted(etcd):
+		status = unknown(etcd.Status, "NotAdopted", noAgentKnows)
 	case s.record == nil:
 		status = unknown(etcd.Status, "NotAdopted", "the operator's agent belongs to no cluster yet")
 	}
