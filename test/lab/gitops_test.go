@@ -89,7 +89,7 @@ func syncsChangeNothing(l lab) {
 		l.sync(clientSide, file)
 		l.ready()
 		operators := l.running("quorate", "operator")
-		l.syncTenTimes(clientSide, install+"---\n"+file)
+		l.syncTenTimes(clientSide, install+"\n---\n"+file)
 		l.same("the operators", operators, l.running("quorate", "operator"))
 	})
 }
