@@ -28,7 +28,7 @@ lab-deps:
 bin/test/oc/bin/oc:
 	micromamba create -y -q -p $(CURDIR)/bin/test/oc -c conda-forge openshift-cli=4.20.2
 
-test-lab: lab-deps bin/test/helm/bin/helm bin/test/oc/bin/oc ## Run the Kubernetes lab with its slow stages and tests too (root).
+test-lab: test-cluster-deps bin/test/oc/bin/oc ## Run the Kubernetes lab with its slow stages and tests too (root).
 	go test -count=1 -timeout 4h -tags cluster -v -run '$(if $(filter Test%,$(RUN)),$(RUN),$(if $(RUN),TestKubeadm/$(RUN),TestKubeadm|TestSlow))' ./test/lab -all
 
 bench-kubernetes: lab-deps ## Measure quorate beside editing kubeadm's manifests (root).

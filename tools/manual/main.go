@@ -1,6 +1,6 @@
 // Command manual writes the reference pages from the code that they describe:
 //
-//	manual -markdown DIR    commands.md and spec.md
+//	manual -markdown DIR    commands.md, spec.md and permissions.md
 //	manual -man DIR         one man page for each command
 package main
 
@@ -41,7 +41,7 @@ const generated = "<!-- Written by `make generate`; change the code instead. -->
 
 func pages() (map[string]string, error) {
 	spec, err := specPage()
-	return map[string]string{"commands.md": generated + commandsPage(cli.Root()), "spec.md": generated + spec}, err
+	return map[string]string{"commands.md": generated + commandsPage(cli.Root()), "spec.md": generated + spec, "permissions.md": generated + permissionsPage()}, err
 }
 
 func writeMarkdown(dir string) error {
