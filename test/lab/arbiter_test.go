@@ -79,15 +79,15 @@ func isArbiter(s v1alpha1.Status) error {
 	return nil
 }
 
-func (l lab) awaitStatusOn(n node, what string, check func(v1alpha1.Status) error) (s v1alpha1.Status) {
+func (l lab) awaitStatusOn(n node, what string, check func(v1alpha1.Status) error) {
 	l.Helper()
-	l.await(what, func() (err error) {
-		if s, err = l.status(n); err != nil {
+	l.await(what, func() error {
+		s, err := l.status(n)
+		if err != nil {
 			return err
 		}
 		return check(s)
 	})
-	return s
 }
 
 // settledWithArbiter is settled, for a cluster in which a node has no API server.
