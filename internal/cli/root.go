@@ -68,6 +68,7 @@ func (a *app) verbs() []section {
 			a.backupCommand(),
 			a.restoreCommand(),
 			a.recoverCommand(),
+			a.restoreKubeadmCommand(),
 		}},
 		{"Install and diagnose", []*cobra.Command{
 			a.discoverCommand(),

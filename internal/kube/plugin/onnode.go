@@ -17,26 +17,30 @@ import (
 const (
 	// nodeCLI is where the operator puts quorate on every control-plane node.
 	nodeCLI = "/var/lib/quorate/bin/quorate"
-	anyNode = "any control-plane node"
+
+	anyNode     = "any control-plane node"
+	certainNode = "the node in question"
+	blankNode   = "a blank machine with kubeadm and quorate"
 )
 
 // nodeVerb is a verb of the CLI's that needs a shell on a node.
 type nodeVerb struct {
 	name, short, why string
-	// particular is set if it matters which node that is.
-	particular bool
+	// where is the node, unless --node names it.
+	where string
 }
 
 var nodeVerbs = []nodeVerb{
-	{"restore", "Replace the cluster's data with a backup's", "a restore stops the API servers", false},
-	{"recover", "Make a new cluster from what a lost quorum left", "a recovery is for when the API servers are down", false},
-	{"release", "Hand etcd back to kubeadm", "a release removes the agents that would run it", false},
-	{"reset", "Make a node blank", "a reset erases the node that it runs on", true},
-	{"accept-disk", "Accept a node's changed disk", "it vouches for the disk of the node that it runs on", true},
-	{"apply", "Change the spec, in an emergency", "a spec names images and host paths; from here, edit the resource with `kubectl edit etcd cluster`", false},
-	{"etcdctl", "Run etcdctl against the cluster", "etcdctl needs a node's keys", false},
-	{"env", "Print etcdctl's environment", "it names a node's keys", false},
-	{"manifests", "Print the YAML that installs quorate", "the manifests are those of the quorate that prints them", false},
+	{"restore", "Replace the cluster's data with a backup's", "a restore stops the API servers", anyNode},
+	{"recover", "Make a new cluster from what a lost quorum left", "a recovery is for when the API servers are down", anyNode},
+	{"restore-kubeadm", "Bring a cluster back after the loss of every control-plane node", "it is for when no control plane is left", blankNode},
+	{"release", "Hand etcd back to kubeadm", "a release removes the agents that would run it", anyNode},
+	{"reset", "Make a node blank", "a reset erases the node that it runs on", certainNode},
+	{"accept-disk", "Accept a node's changed disk", "it vouches for the disk of the node that it runs on", certainNode},
+	{"apply", "Change the spec, in an emergency", "a spec names images and host paths; from here, edit the resource with `kubectl edit etcd cluster`", anyNode},
+	{"etcdctl", "Run etcdctl against the cluster", "etcdctl needs a node's keys", anyNode},
+	{"env", "Print etcdctl's environment", "it names a node's keys", anyNode},
+	{"manifests", "Print the YAML that installs quorate", "the manifests are those of the quorate that prints them", anyNode},
 }
 
 // nodeFlags are those of the other verbs that name a file or an address.
@@ -106,7 +110,7 @@ func (a *app) nodeCommand(verb nodeVerb) *cobra.Command {
 			if err := cmd.InheritedFlags().Parse(ours); err != nil {
 				return misuseError{err}
 			}
-			return a.sendToNode(cmd.Context(), verb.why, verb.particular, append([]string{verb.name}, rest...))
+			return a.sendToNode(cmd.Context(), verb.why, verb.where, append([]string{verb.name}, rest...))
 		},
 	}
 }
@@ -138,21 +142,23 @@ func splitFlags(kubectl *pflag.FlagSet, verb string, args []string) (ours, rest 
 }
 
 // sendToNode finds a node for a command, and prints both.
-func (a *app) sendToNode(ctx context.Context, why string, particular bool, line []string) error {
-	if a.node != "" || particular {
-		return a.printCommand(why, cmp.Or(a.node, "the node in question"), line)
+func (a *app) sendToNode(ctx context.Context, why, where string, line []string) error {
+	if a.node == "" && where == anyNode {
+		if known := nodesOf(a.glance(ctx)); len(known) > 0 {
+			where = known[0]
+		}
 	}
-	if known := nodesOf(a.glance(ctx)); len(known) > 0 {
-		return a.printCommand(why, known[0], line)
-	}
-	return a.printCommand(why, anyNode, line)
+	return a.printCommand(why, where, line)
 }
 
 // printCommand puts only the command on stdout. It fails, since the work is not done.
-func (a *app) printCommand(why, node string, line []string) error {
+func (a *app) printCommand(why, where string, line []string) error {
 	a.sayf("quorate: nothing was done: %s", why)
-	a.sayf("Run this as root on %s:", node)
+	a.sayf("Run this as root on %s:", cmp.Or(a.node, where))
 	text := nodeCLI
+	if where == blankNode {
+		text = "quorate"
+	}
 	for _, word := range line {
 		text += " " + words.ShellQuote(word)
 	}

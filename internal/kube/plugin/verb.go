@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -58,7 +57,7 @@ func (a *app) verbCommand(verb remote.Verb) *cobra.Command {
 			if verb.Argument == remote.Backup {
 				c.Args = a.locateBackup(cmd.Context(), verb, args)
 			}
-			return a.sendToNode(cmd.Context(), why, false, commandLine(cmd, c))
+			return a.sendToNode(cmd.Context(), why, anyNode, commandLine(cmd, c))
 		}
 		files, err := newInbox(verb, out, c.Stdout)
 		if err != nil {
@@ -101,7 +100,7 @@ func (a *app) runVerb(cmd *cobra.Command, verb remote.Verb, c remote.Command, fi
 	case err == nil || call.began || ctx.Err() != nil:
 		return err
 	case silent(err) && verb.Delivery == remote.Nothing: // On a node, files would not arrive here.
-		return a.printCommand(err.Error(), cmp.Or(a.node, anyNode), commandLine(cmd, c))
+		return a.printCommand(err.Error(), anyNode, commandLine(cmd, c))
 	case view == nil || apierrors.IsBadRequest(err):
 		return err
 	case !apierrors.IsForbidden(err):
