@@ -93,8 +93,8 @@ func (l lab) upgradeInPlace() {
 		timed := func(argv ...string) {
 			began := time.Now()
 			out, err := l.on(n, argv...)
-			// Before it changes anything, kubeadm gives a Job 15 s, which a busy machine may miss.
-			for tries := 1; err != nil && strings.Contains(err.Error(), "[ERROR CreateJob]") && tries < 4; tries++ {
+			for tries := 1; err != nil && passing(argv[0], err) && tries < 4; tries++ {
+				l.Log("trying again:", err)
 				out, err = l.on(n, argv...)
 			}
 			harness.Check(l, err)
@@ -112,6 +112,13 @@ func (l lab) upgradeInPlace() {
 		timed("systemctl", "restart", "kubelet")
 		timed("kubectl", "uncordon", string(n))
 	}
+}
+
+// passing reports whether a failure is the lab's own. The load balancer takes a moment to notice
+// an API server's restart; and before it changes anything, kubeadm gives a Job only 15 s.
+func passing(program string, err error) bool {
+	cut := strings.Contains(err.Error(), "EOF") || strings.Contains(err.Error(), "connection reset")
+	return program == "kubectl" && cut || strings.Contains(err.Error(), "[ERROR CreateJob]")
 }
 
 // kubernetesIsNewer waits until every kubelet and API server says so.
