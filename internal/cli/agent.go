@@ -2,6 +2,7 @@ package cli
 
 import (
 	"log/slog"
+	"net"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,7 @@ loopback).`,
 	address := cmd.Flags().String("address", "", "the `address` at which others reach this node")
 	cmd.Flags().StringVar(&config.DataDir, "data-dir", "", "etcd's data `directory` (default: the one last given, else DIR/etcd)")
 	kubeadmDir := cmd.Flags().String("kubeadm", "", "on a control-plane node, kubeadm's `directory`; etcd then runs as a static pod")
+	cmd.Flags().StringVar(&config.MetricsHost, "metrics-ip", "", "a second `IP` address at which to serve the metrics for Prometheus")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if config.Name == "" || *address == "" {
 			return misusef("'%s' needs --name and --address", cmd.CommandPath())
@@ -41,6 +43,9 @@ loopback).`,
 		}
 		if config.Address, err = cluster.ParseAddress(*address); err != nil {
 			return misuseError{err}
+		}
+		if config.MetricsHost != "" && net.ParseIP(config.MetricsHost) == nil {
+			return misusef("--metrics-ip must be an IP address, not %q", config.MetricsHost)
 		}
 		config.Dir, config.DataDir, config.Kubeadm = a.ownDir(), absolute(config.DataDir), absolute(*kubeadmDir)
 		if err := proxy.Load(config.Dir); err != nil {

@@ -67,6 +67,10 @@ func TestSlowSecondNetwork(t *testing.T) {
 	open()
 	l.previewThenAdopt()
 	l.roll(`{"etcd":{"extraArgs":{"max-txn-ops":"256"}}}`)
+	// The metrics Service leads to the Nodes' addresses.
+	for _, host := range []string{"10.78.0.12", n2.ip()} {
+		l.must(l.on(n1, "busybox", "nc", "-w", "5", host, "2383", "-e", "true"))
+	}
 
 	l.whileWriting(l.nodes(), func() {
 		l.must(l.script("boot", string(n4)))

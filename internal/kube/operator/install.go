@@ -170,6 +170,10 @@ func (o *operator) agentPod(h host) (*corev1.Pod, error) {
 			}},
 		},
 	}
+	// The metrics Service lists each Node's first address, which need not be etcd's.
+	if ips := internalIPs(h.node); len(ips) > 0 && ips[0] != address.Host && net.ParseIP(ips[0]) != nil {
+		kubeadm.SetFlag(pod, "metrics-ip", ips[0])
+	}
 	kubeadm.Mount(&pod.Spec, "state", string(o.Dir), false)
 	kubeadm.Mount(&pod.Spec, "kubernetes", string(o.Kubeadm), false)
 	kubeadm.Mount(&pod.Spec, "etcd-data", h.dataDir(), false)

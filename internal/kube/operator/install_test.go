@@ -51,6 +51,7 @@ func TestTheAgentIsWhereEtcdIs(t *testing.T) {
 	kubeadm.SetFlag(h.etcd, "data-dir", "/var/lib/etcd/data")
 	check("address", "10.77.0.11:2379")
 	check("data-dir", "/mnt/fast/data")
+	check("metrics-ip", "10.88.0.1")
 
 	// kubeadm moves the manifest away during an upgrade.
 	h.etcd = nil
@@ -59,6 +60,7 @@ func TestTheAgentIsWhereEtcdIs(t *testing.T) {
 
 	h.addresses = h.addresses[:1]
 	check("address", "10.88.0.1:2379")
+	check("metrics-ip", "")
 }
 
 func TestTheAgentSeesWhatBackupsNeed(t *testing.T) {
