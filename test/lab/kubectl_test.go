@@ -6,11 +6,9 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -25,9 +23,6 @@ import (
 	"quorate.dev/quorate/test/support/harness"
 )
 
-// ownBackups is another directory on each node, so a command finds a backup only on the right one.
-const ownBackups = "/var/backups/etcd"
-
 // desk is a workstation: kubectl, the plugin, and a kubeconfig with one role.
 type desk struct {
 	lab
@@ -40,7 +35,7 @@ func TestSlowKubectl(t *testing.T) {
 	onlyWithAll(t)
 	l := start(t, 3)
 	l.install(l.image())
-	l.must(l.create("{backup: {destination: " + ownBackups + "}}"))
+	l.must(l.create("{backup: {destination: " + backups + "}}"))
 	l.settled()
 	viewer, operator := l.desk("viewer", manifests.ViewRole), l.desk("operator", manifests.OperateRole)
 	for _, stage := range []struct {
@@ -58,6 +53,7 @@ func TestSlowKubectl(t *testing.T) {
 	} {
 		if !t.Run(stage.name, func(t *testing.T) { stage.run(desk{lab{t, l.dir}, stage.home}) }) {
 			l.diagnose()
+			return
 		}
 	}
 }
@@ -88,7 +84,7 @@ func (d desk) kubectl(args ...string) (string, error) {
 func (d desk) plugin(args ...string) string {
 	d.Helper()
 	out := d.must(d.kubectl(append([]string{"quorate"}, args...)...))
-	d.Logf("kubectl quorate %s\n%.2000s", strings.Join(args, " "), out)
+	d.Logf("kubectl quorate %s\n%.300s", strings.Join(args, " "), out)
 	return out
 }
 
@@ -142,7 +138,7 @@ func changeFromAfar(d desk) {
 		before := d.running("etcd")
 		d.plugin("restart")
 		d.restarted("etcd", before)
-		d.eventRecorded("kubectl:system:serviceaccount")
+		d.eventRecorded("kubectl:default:operator")
 
 		d.plugin("defrag")
 		d.eventRecorded("defragmented")
@@ -175,9 +171,9 @@ func operatorsLimits(d desk) {
 	d.refused("forbidden", "-n", manifests.Namespace, "get", "secrets")
 	d.refused("forbidden", "-n", manifests.Namespace, "create", "token", manifests.Operator)
 	d.refused("administrator", "quorate", "certs", "issue", "app", "--out", "app")
-	d.refused("is not a backup in "+ownBackups, "quorate", "backup", "export", "/var/lib/etcd", "--out", "data.db")
+	d.refused("is not a backup in "+backups, "quorate", "backup", "export", "/var/lib/etcd", "--out", "data.db")
 	d.refused(cli+" backup create --to=/etc", "quorate", "backup", "create", "--to", "/etc")
-	d.refused("as root on n1", "quorate", "restore", ownBackups)
+	d.refused("as root on n1", "quorate", "restore", backups)
 	d.same("the right to ask for operations", "yes", d.must(d.kubectl("auth", "can-i", "create", "etcdoperations")))
 
 	d.plugin("certs", "issue", "app", "--out", "app", "--kubeconfig", filepath.Join(d.dir, "nodes", "admin.conf"))
@@ -235,11 +231,6 @@ func gatewayTokens(d desk) {
 		harness.Check(d, reply.Body.Close())
 		d.same("the answer to "+c.what, c.want, reply.StatusCode)
 	}
-	for n, p := range d.running("quorate", "operator") {
-		status, err := os.ReadFile(fmt.Sprintf("%s/root/proc/%s/status", d.proc(n), p.PID))
-		harness.Check(d, err)
-		d.Logf("the operator on %s: %q", n, regexp.MustCompile(`(?:VmRSS|RssAnon):.*`).FindAll(status, -1))
-	}
 }
 
 // rotateCAFromAfar restarts every API server, and so the one that carries the command.
@@ -262,7 +253,7 @@ func rotateCAFromAfar(d desk) {
 func deadNode(d desk) {
 	d.must(d.script("kill", string(n3)))
 	d.apiServersReady()
-	d.contains(d.plugin("backup", "create"), ownBackups)
+	d.contains(d.plugin("backup", "create"), backups)
 	d.must(d.script("boot", string(n3)))
 	d.settled()
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -84,7 +85,7 @@ func (k kube) etcd(ctx context.Context) (v1alpha1.Etcd, error) {
 }
 
 // nodesOf returns the members' names, the best to run a command on first. The order is
-// stable, because a node lists only its own operations, and may see only its own backups.
+// stable, because a node lists only its own operations.
 func nodesOf(etcd v1alpha1.Etcd) []string {
 	rank := func(m v1alpha1.MemberStatus) int {
 		switch {
@@ -127,7 +128,7 @@ func (k kube) token(ctx context.Context, role remote.Role) (string, error) {
 func (k kube) user(ctx context.Context) string {
 	request := k.Post().AbsPath("/apis", authenticationv1.SchemeGroupVersion.String(), "selfsubjectreviews")
 	reply, _ := send[authenticationv1.SelfSubjectReview](ctx, request, authenticationv1.SelfSubjectReview{}) // The label is not worth a failure.
-	return cmp.Or(reply.Status.UserInfo.Username, "someone")
+	return cmp.Or(strings.TrimPrefix(reply.Status.UserInfo.Username, "system:serviceaccount:"), "someone")
 }
 
 func (k kube) exchange(ctx context.Context, token string, x remote.Exchange) (remote.Output, error) {
