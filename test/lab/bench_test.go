@@ -80,6 +80,7 @@ func BenchmarkKubeadm(b *testing.B) {
 
 // idleOperator reports the most that any operator takes, over a minute at rest.
 func idleOperator(b *testing.B, l lab) {
+	b.Helper()
 	const period = time.Minute
 	usage := func(n node, p process) (seconds, megabytes float64) {
 		fs, err := procfs.NewFS(l.proc(n) + "/root/proc")

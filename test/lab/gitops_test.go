@@ -42,16 +42,15 @@ func (l lab) ready() *v1alpha1.Etcd {
 	})
 }
 
-func (l lab) notReady(reason, cause string) *v1alpha1.Etcd {
+func (l lab) notReady(reason, cause string) {
 	l.Helper()
-	etcd := l.awaitResource("Ready names "+cause, func(etcd *v1alpha1.Etcd) error {
+	l.awaitResource("Ready names "+cause, func(etcd *v1alpha1.Etcd) error {
 		if c := meta.FindStatusCondition(etcd.Status.Conditions, v1alpha1.Ready); c == nil || c.Status != metav1.ConditionFalse || c.Reason != reason || !strings.Contains(c.Message, cause) {
 			return fmt.Errorf("it is %+v", c)
 		}
 		return nil
 	})
 	l.eventRecorded(cause)
-	return etcd
 }
 
 // syncTenTimes ends the test if that changes the resource's spec, or restarts a member.

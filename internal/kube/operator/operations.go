@@ -113,7 +113,7 @@ func (d *dispatcher) sync(ctx context.Context) error {
 }
 
 func (d *dispatcher) assign(ctx context.Context, op v1alpha1.EtcdOperation) error {
-	etcd, record, err := d.managed(ctx)
+	_, record, err := d.managed(ctx)
 	status := v1alpha1.OperationStatus{Phase: v1alpha1.PhasePending}
 	switch {
 	case err != nil:
@@ -122,7 +122,8 @@ func (d *dispatcher) assign(ctx context.Context, op v1alpha1.EtcdOperation) erro
 		status.Message = "waiting for etcd to be adopted; see `kubectl get etcd`"
 	default:
 		// The cache may be from before a restore.
-		if etcd, err = resource(ctx, d.kube.live); etcd == nil || !inEpoch(etcd.Status.ClusterID, etcd.Status.Epoch, record) {
+		etcd, err := resource(ctx, d.kube.live)
+		if etcd == nil || !inEpoch(etcd.Status.ClusterID, etcd.Status.Epoch, record) {
 			return err
 		}
 		status.Node, status.ClusterID, status.Epoch, status.StartTime = d.Node, etcd.Status.ClusterID, etcd.Status.Epoch, new(metav1.Now())
