@@ -62,15 +62,16 @@ func (l lab) sharedFile(name string) string { return filepath.Join(l.dir, "nodes
 // encryptAtRest edits each API server's manifest, as Kubernetes' manual says to. Every
 // provider that holds its own keys gets something that the restore must read.
 func (l lab) encryptAtRest() {
-	config := "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n"
+	var config strings.Builder
+	config.WriteString("apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n")
 	for provider, resources := range map[string]string{"aescbc": "secrets, etcds.quorate.dev", "aesgcm": "configmaps", "secretbox": "nodes"} {
 		secret := base64.StdEncoding.EncodeToString([]byte((rand.Text() + rand.Text())[:32]))
-		config += fmt.Sprintf("- {resources: [%s], providers: [{%s: {keys: [{name: one, secret: %q}]}}, {identity: {}}]}\n", resources, provider, secret)
+		fmt.Fprintf(&config, "- {resources: [%s], providers: [{%s: {keys: [{name: one, secret: %q}]}}, {identity: {}}]}\n", resources, provider, secret)
 	}
 	before := l.running(kubeadm.APIServer)
 	for _, n := range l.nodes() {
 		harness.Check(l, os.MkdirAll(l.path(n, encryptionDir), 0o700))
-		l.write(n, encryptionDir+"/config.yaml", config)
+		l.write(n, encryptionDir+"/config.yaml", config.String())
 		manifest := l.path(n, kubeadm.DefaultDir.Manifest(kubeadm.APIServer))
 		pod, err := kubeadm.ReadPod(manifest)
 		harness.Check(l, err)

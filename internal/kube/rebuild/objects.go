@@ -19,7 +19,7 @@ import (
 
 // replaceNodes deletes the lost control-plane Nodes, since kubeadm joins no node under
 // the name of one that looks ready, and has the operator wait for their successors.
-func (p *Plan) replaceNodes(d *data, config *configuration, address netip.Addr) error {
+func (p *Plan) replaceNodes(d *data, config *configuration, address netip.Addr) {
 	var lost []string
 	for _, key := range slices.Sorted(maps.Keys(d.objects)) {
 		name, isNode := strings.CutPrefix(key, nodesPrefix)
@@ -46,7 +46,7 @@ func (p *Plan) replaceNodes(d *data, config *configuration, address netip.Addr) 
 
 	resource := d.objects[etcdResource]
 	if resource == nil {
-		return nil
+		return
 	}
 	// With three, adoption stops no API server.
 	awaited := max(1, min(len(lost), 3))
@@ -56,7 +56,6 @@ func (p *Plan) replaceNodes(d *data, config *configuration, address netip.Addr) 
 	} else {
 		p.warnf("the Etcd resource cannot be read here, so once every node has joined, run `%s`", operator.AdoptAgain)
 	}
-	return nil
 }
 
 var serverLine = regexp.MustCompile(`(?m)^(\s*server: ).*$`)

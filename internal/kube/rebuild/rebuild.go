@@ -5,7 +5,6 @@ package rebuild
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -109,7 +108,8 @@ func (p *Plan) stageData(ctx context.Context, r Request) error {
 			return err
 		}
 	}
-	if err := errors.Join(p.replaceNodes(d, config, r.Address), p.repointProxy(d, config, r)); err != nil {
+	p.replaceNodes(d, config, r.Address)
+	if err := p.repointProxy(d, config, r); err != nil {
 		return err
 	}
 	if err := d.save(p.stage.db()); err != nil {
