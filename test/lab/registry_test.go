@@ -43,20 +43,24 @@ func (l lab) createSecret(args ...string) {
 // privateImage puts quorate's image in a registry that wants the password in a new Secret.
 func (l lab) privateImage(secret string) string {
 	l.Helper()
+	const tag = "private"
 	dir, password := l.TempDir(), rand.Text()
 	archive := filepath.Join(dir, "image.tar")
 	harness.Check(l, ociimage.WriteArchive(archive, l.image(), ociimage.Binary{Arch: runtime.GOARCH, Path: harness.Binary(l)}))
 	l.must(l.run("", "tar", "-C", dir, "-xf", archive))
+	var index struct{ Manifests []struct{ Digest string } }
+	harness.Check(l, json.Unmarshal([]byte(l.must(l.run("", "cat", filepath.Join(dir, "index.json")))), &index))
 	host := l.serve(func(w http.ResponseWriter, r *http.Request) {
 		if _, given, _ := r.BasicAuth(); given != password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
-		file := filepath.Join(dir, "index.json")
-		if digest, ok := strings.CutPrefix(path.Base(r.URL.Path), "sha256:"); ok {
-			file = filepath.Join(dir, "blobs", "sha256", digest)
+		digest := path.Base(r.URL.Path)
+		if digest == tag {
+			digest = index.Manifests[0].Digest
 		}
+		file := filepath.Join(dir, "blobs", "sha256", strings.TrimPrefix(digest, "sha256:"))
 		var manifest struct{ MediaType string }
 		if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &manifest) == nil {
 			w.Header().Set("Content-Type", cmp.Or(manifest.MediaType, "application/json"))
@@ -69,7 +73,7 @@ func (l lab) privateImage(secret string) string {
 		l.write(n, file, `server = "http://`+host+`"`+"\n"+`[host."http://`+host+`"]`+"\n")
 	}
 	l.createSecret("docker-registry", secret, "--docker-server="+host, "--docker-username=lab", "--docker-password="+password)
-	return host + "/quorate:private"
+	return host + "/quorate:" + tag
 }
 
 // withheld ends the test unless n1's kubelet, which has the image, keeps it from a
