@@ -99,7 +99,12 @@ func ownedBy(etcd *v1alpha1.Etcd) []metav1.OwnerReference {
 
 func (o *operator) guardPod(etcd *v1alpha1.Etcd, n cluster.Node) *corev1.Pod {
 	// The kubelet asks etcd itself, so the budget holds with no operator and no agent.
-	host, port, _ := net.SplitHostPort(n.Address.EtcdHealth())
+	// On IPv6, an older keeper listens only where every keeper does.
+	at := n.Address.EtcdMetrics()
+	if n.Unmanaged {
+		at = n.Address.EtcdHealth()
+	}
+	host, port, _ := net.SplitHostPort(at)
 	security := manifests.Confined()
 	security.RunAsUser, security.RunAsNonRoot = new(int64(65534)), new(true)
 	pod := &corev1.Pod{
