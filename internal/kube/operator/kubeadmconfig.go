@@ -47,21 +47,39 @@ func (b *bridge) keepKubeadmConfig(ctx context.Context) {
 		if err := watched.Get(ctx, key, &config); err != nil {
 			return client.IgnoreNotFound(err)
 		}
-		etcd, err := resource(ctx, b.kube)
-		if err != nil {
-			return err
+		known := b.known.Load()
+		if known == nil {
+			return nil
 		}
-		var changed bool
-		if b.released(etcd) {
-			changed = dropKubeadmBase(&config)
-		} else if known := b.known.Load(); known != nil {
-			changed, err = editKubeadmConfig(&config, known.record)
-		}
+		changed, err := editKubeadmConfig(&config, known.record)
 		if err != nil || !changed {
 			return err
 		}
 		slog.Info("updating kubeadm-config")
 		return b.kube.Update(ctx, &config)
+	}})
+}
+
+// leaveKubeadmConfig removes the annotation once after a release, on every node. Releasing a
+// single node stops the API at once, and the operator may be uninstalled before it is elected again.
+func (o *operator) leaveKubeadmConfig(ctx context.Context) {
+	var left bool
+	o.repeat(ctx, job{"remove its annotation from kubeadm-config", passTimeout, func(ctx context.Context) error {
+		etcd, err := resource(ctx, o.kube)
+		if err != nil {
+			return err
+		}
+		if released := o.released(etcd); !released || left {
+			left = released
+			return nil
+		}
+		var list corev1.ConfigMapList
+		err = o.kube.live.List(ctx, &list, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"metadata.name": manifests.KubeadmConfig})
+		if err == nil && len(list.Items) > 0 && dropKubeadmBase(&list.Items[0]) {
+			err = o.kube.Update(ctx, &list.Items[0])
+		}
+		left = err == nil
+		return err
 	}})
 }
 
