@@ -162,7 +162,11 @@ func TestSlowUpgradeAfterRelease(t *testing.T) {
 		l.must(l.quorate(n1, "release", "--yes"))
 		l.awaitReleased()
 		l.apiServersReady()
-		l.must(l.run(l.manifestsOf(harness.Binary(l)), "./lab.sh", "exec", string(hub), "kubectl", "delete", "-f", "-"))
+		// After the outage, a request for one kind may time out although the API server is ready.
+		l.await("quorate is uninstalled", func() error {
+			_, err := l.run(l.manifestsOf(harness.Binary(l)), "./lab.sh", "exec", string(hub), "kubectl", "delete", "--ignore-not-found", "-f", "-")
+			return err
+		})
 		if config := l.must(l.kubectl("-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "yaml")); strings.Contains(config, "quorate") {
 			l.Errorf("kubeadm-config still names quorate:\n%s", config)
 		}
