@@ -87,6 +87,7 @@ func Run(ctx context.Context, c Config) error {
 		wg.Go(func() { o.repeat(ctx, job{"mark this node", passTimeout, o.syncMarks}) })
 		wg.Go(func() { o.repeat(ctx, job{"run this node's operations", passTimeout, o.runOperations}) })
 		wg.Go(func() { o.serveGateway(ctx) })
+		wg.Go(func() { o.leaveKubeadmConfig(ctx) })
 		return o.campaign(ctx, o.lead)
 	})
 	if err := group.Wait(); !errors.Is(err, context.Canceled) {
