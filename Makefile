@@ -10,8 +10,9 @@ GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),bin/lint-$(GOLANGCI_LINT
 RUN ?=
 
 # The tests behind the build tag `cluster`. They are named, because their packages hold other tests too.
+# Those named TestLab… are left to `make test-lab`.
 CLUSTER_FILES = $(shell grep -rlE --include='*_test.go' --exclude-dir=bin '^//go:build (.* )?cluster' .)
-CLUSTER_TESTS = ^($(shell sed -nE 's/^func (Test[A-Za-z0-9_]+).*/\1/p' $(CLUSTER_FILES) | paste -sd '|'))$$
+CLUSTER_TESTS = ^($(shell sed -nE 's/^func (Test[A-Za-z0-9_]+).*/\1/p' $(CLUSTER_FILES) | grep -v '^TestLab' | paste -sd '|'))$$
 
 .DEFAULT_GOAL := build
 .PHONY: build test test-cluster test-cluster-deps bench vet lint clean help

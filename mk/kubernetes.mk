@@ -29,7 +29,7 @@ bin/test/oc/bin/oc:
 	micromamba create -y -q -p $(CURDIR)/bin/test/oc -c conda-forge openshift-cli=4.20.2
 
 test-lab: test-cluster-deps bin/test/oc/bin/oc ## Run the Kubernetes lab with its slow stages and tests too (root).
-	go test -count=1 -timeout 4h -tags cluster -v -run '$(if $(filter Test%,$(RUN)),$(RUN),$(if $(RUN),TestKubeadm/$(RUN),TestKubeadm|TestSlow))' ./test/lab -all
+	go test -count=1 -timeout 4h -tags cluster -v -run '$(if $(filter Test%,$(RUN)),$(RUN),$(if $(RUN),TestKubeadm/$(RUN),TestKubeadm|TestLab))' ./test/lab -all
 
 bench-kubernetes: lab-deps ## Measure quorate beside editing kubeadm's manifests (root).
 	go test -count=1 -timeout 40m -tags cluster -run '^$$' -bench . -benchtime 1x ./test/lab

@@ -23,8 +23,7 @@ var fullNodes = []node{n1, n2}
 
 const arbiterNode = n3
 
-func TestSlowArbiter(t *testing.T) {
-	onlyWithAll(t)
+func TestLabArbiter(t *testing.T) {
 	l := start(t, len(fullNodes))
 	for _, stage := range []struct {
 		name string

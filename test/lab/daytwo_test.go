@@ -4,9 +4,8 @@ package lab
 
 import "testing"
 
-// TestSlowDayTwo drives a cluster through the Kubernetes API alone, as a GitOps tool does.
-func TestSlowDayTwo(t *testing.T) {
-	onlyWithAll(t)
+// TestLabDayTwo drives a cluster through the Kubernetes API alone, as a GitOps tool does.
+func TestLabDayTwo(t *testing.T) {
 	l := start(t, 3)
 	for _, stage := range []struct {
 		name string

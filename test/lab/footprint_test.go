@@ -64,7 +64,7 @@ func cleanExit(l lab) {
 	}
 	release(l)
 	l.must(l.kubectl("-n", manifests.Namespace, "wait", "--for=delete", "secret/"+manifests.ClientSecret))
-	l.must(l.run(l.must(l.quorate(n1, "manifests")), "./lab.sh", "exec", string(hub), "kubectl", "delete", "-f", "-"))
+	l.must(l.run(l.must(l.quorate(n1, "manifests")), "./lab.sh", "exec", string(hub), "kubectl", "delete", "--ignore-not-found", "-f", "-"))
 
 	l.await("no object names quorate", func() error {
 		kinds := slices.DeleteFunc(strings.Fields(l.must(l.kubectl("api-resources", "--verbs=list", "-o", "name"))), func(kind string) bool {

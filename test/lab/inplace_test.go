@@ -139,8 +139,7 @@ func (l lab) kubernetesIsNewer() {
 	}
 }
 
-func TestSlowUpgradeInPlace(t *testing.T) {
-	onlyWithAll(t)
+func TestLabUpgradeInPlace(t *testing.T) {
 	l := startOlder(t, 3)
 	before := l.resource().Status
 	l.whileWriting(l.nodes(), func() {
@@ -155,8 +154,7 @@ func TestSlowUpgradeInPlace(t *testing.T) {
 	l.contains(doctor, "kubeadm-backup-etcd")
 }
 
-func TestSlowUpgradeAfterRelease(t *testing.T) {
-	onlyWithAll(t)
+func TestLabUpgradeAfterRelease(t *testing.T) {
 	l := startOlder(t, 1)
 	l.whileWriting(l.nodes(), func() {
 		l.must(l.quorate(n1, "release", "--yes"))

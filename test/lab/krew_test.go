@@ -12,9 +12,8 @@ import (
 	"quorate.dev/quorate/test/support/harness"
 )
 
-// TestSlowKrew builds the plugin for every desktop, and has krew install each. It needs no cluster.
-func TestSlowKrew(t *testing.T) {
-	onlyWithAll(t)
+// TestLabKrew builds the plugin for every desktop, and has krew install each. It needs no cluster.
+func TestLabKrew(t *testing.T) {
 	l := lab{t, t.TempDir()}
 	checkout, err := gobuild.Root()
 	harness.Check(t, err)

@@ -10,14 +10,6 @@ import (
 
 var all = flag.Bool("all", false, "also run the stages that are too slow for every change")
 
-// onlyWithAll leaves out a test that needs a cluster of its own; `make test-lab` runs it.
-func onlyWithAll(t *testing.T) {
-	t.Helper()
-	if !*all {
-		t.Skip("too slow for every change; `make test-lab` runs it")
-	}
-}
-
 // slow lists the stages that only -all runs. Each leaves the cluster fit for the next.
 var slow = []string{
 	"SingleNode", "SilentAgents", "ShadowManifest", "PodNeverStarts", "KubeadmGoesOn", "Rejoin", "SkipEtcdPhases", "MoveNode", "AllVoters", "Chart",

@@ -30,9 +30,8 @@ type desk struct {
 	home string
 }
 
-// TestSlowKubectl does the second day's work with nothing but a kubeconfig.
-func TestSlowKubectl(t *testing.T) {
-	onlyWithAll(t)
+// TestLabKubectl does the second day's work with nothing but a kubeconfig.
+func TestLabKubectl(t *testing.T) {
 	l := start(t, 3)
 	l.install(l.image())
 	l.must(l.create("{backup: {destination: " + backups + "}}"))

@@ -64,8 +64,7 @@ func (l lab) replace(old, heir node) {
 	})
 }
 
-func TestSlowUpgradeByReplacing(t *testing.T) {
-	onlyWithAll(t)
+func TestLabUpgradeByReplacing(t *testing.T) {
 	l := startOlder(t, 3)
 	before := l.resource().Status
 	l.must(l.kubectl("create", "configmap", "before"))

@@ -20,7 +20,6 @@ import (
 // is to stay lies in a directory of its name under LAB_DIR.
 func startTopology(t *testing.T, topology string) lab {
 	t.Helper()
-	onlyWithAll(t)
 	t.Setenv(topologyVariable, topology)
 	if dir := os.Getenv("LAB_DIR"); dir != "" {
 		t.Setenv("LAB_DIR", filepath.Join(dir, topology))
@@ -35,7 +34,7 @@ func startTopology(t *testing.T, topology string) lab {
 	return l
 }
 
-func TestSlowIPv6(t *testing.T) {
+func TestLabIPv6(t *testing.T) {
 	l := startTopology(t, "ipv6")
 	l.same("n1's IPv4 addresses", "", l.must(l.on(n1, "ip", "-4", "address", "show", "scope", "global")))
 	l.install(l.image())
@@ -49,7 +48,7 @@ func TestSlowIPv6(t *testing.T) {
 	}
 }
 
-func TestSlowSecondNetwork(t *testing.T) {
+func TestLabSecondNetwork(t *testing.T) {
 	l := startTopology(t, "second-network")
 	l.same("the Nodes' addresses", "10.78.0.11 10.78.0.12 10.78.0.13",
 		l.must(l.kubectl("get", "nodes", "-o", `jsonpath={.items[*].status.addresses[?(@.type=="InternalIP")].address}`)))
@@ -83,8 +82,8 @@ func TestSlowSecondNetwork(t *testing.T) {
 	release(l)
 }
 
-// TestSlowKubespray also has what such clusters often do: a private registry, and a proxy.
-func TestSlowKubespray(t *testing.T) {
+// TestLabKubespray also has what such clusters often do: a private registry, and a proxy.
+func TestLabKubespray(t *testing.T) {
 	l := startTopology(t, "kubespray")
 	before := l.etcdManifests()
 	image := l.privateImage("registry")

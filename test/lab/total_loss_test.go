@@ -41,9 +41,8 @@ type lostCluster struct {
 	Backups map[string]string
 }
 
-// TestSlowTotalLoss wipes every node, and runs the commands of the manual's page on blank ones.
-func TestSlowTotalLoss(t *testing.T) {
-	onlyWithAll(t)
+// TestLabTotalLoss wipes every node, and runs the commands of the manual's page on blank ones.
+func TestLabTotalLoss(t *testing.T) {
 	l := start(t, 3)
 	for _, stage := range []struct {
 		name string
