@@ -18,6 +18,7 @@ type Channel struct {
 	*Client
 	Binding []byte
 	conn    net.Conn
+	dials   atomic.Int32
 }
 
 // OpenChannel connects to the agent at an address.
@@ -28,15 +29,19 @@ func OpenChannel(ctx context.Context, address cluster.Address) (*Channel, error)
 	if err != nil {
 		return nil, TryAgain(err)
 	}
-	var used atomic.Bool
+	channel := &Channel{Client: client, Binding: binding(new(conn.(*tls.Conn).ConnectionState())), conn: conn}
 	client.http = &http.Client{Transport: &http.Transport{DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
-		if used.Swap(true) {
+		if channel.dials.Add(1) > 1 {
 			return nil, errors.New("the connection broke")
 		}
 		return conn, nil
 	}}}
-	return &Channel{client, binding(new(conn.(*tls.Conn).ConnectionState())), conn}, nil
+	return channel, nil
 }
+
+// Spent reports whether a call was not sent because the connection had been given
+// up. net/http does that to a sound one too, when a busy machine holds it up for 50 ms.
+func (c *Channel) Spent() bool { return c.dials.Load() > 1 }
 
 // Close ends the connection.
 func (c *Channel) Close() { _ = c.conn.Close() }

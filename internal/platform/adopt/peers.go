@@ -32,7 +32,11 @@ var (
 	admit = newCall[applicant, *rpc.Enrolment]("AdmitByCA")
 )
 
-const greetTimeout = 10 * time.Second
+const (
+	greetTimeout = 10 * time.Second
+	// channelTries is how many connections a call may use up before it is sent.
+	channelTries = 3
+)
 
 // proved is a request with the caller's proof.
 type proved[T any] struct {
@@ -77,13 +81,26 @@ func newCall[Req, Reply any](name string) call[Req, Reply] {
 }
 
 func (c call[Req, Reply]) do(ctx context.Context, k key, address cluster.Address, req Req) (reply Reply, err error) {
+	for range channelTries {
+		var channel *rpc.Channel
+		opening, cancel := context.WithTimeout(ctx, greetTimeout)
+		channel, err = rpc.OpenChannel(opening, address)
+		cancel()
+		if err != nil {
+			return reply, noAgentError{address, reach.Refused(err), reach.WhySilent(ctx, address, err)}
+		}
+		reply, err = c.doOn(ctx, k, channel, req)
+		if err == nil || !channel.Spent() {
+			break
+		}
+	}
+	return reply, err
+}
+
+func (c call[Req, Reply]) doOn(ctx context.Context, k key, channel *rpc.Channel, req Req) (reply Reply, err error) {
+	defer channel.Close()
 	greeting, cancel := context.WithTimeout(ctx, greetTimeout)
 	defer cancel()
-	channel, err := rpc.OpenChannel(greeting, address)
-	if err != nil {
-		return reply, noAgentError{address, reach.Refused(err), reach.WhySilent(ctx, address, err)}
-	}
-	defer channel.Close()
 	proof, err := k.Prove(Caller, channel.Binding)
 	if err != nil {
 		return reply, err
