@@ -84,6 +84,11 @@ func syncsChangeNothing(l lab) {
 		l.ready()
 		l.etcdRunsWith("--watch-progress-notify-interval=6s")
 
+		// Taking that flag out of the file takes no other with it.
+		l.sync(serverSide, gitFile(""))
+		l.ready()
+		l.etcdRunsWith("--snapshot-count=10000")
+
 		file := gitFile("extraArgs: {watch-progress-notify-interval: 5s}")
 		l.sync(clientSide, file)
 		l.ready()

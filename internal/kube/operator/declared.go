@@ -97,19 +97,24 @@ func overridden(etcd *v1alpha1.Etcd, inForce v1alpha1.Spec) []string {
 	return spec.Diff(asked, inForce)
 }
 
-// disown gives up the operator's claim to the fields that it has written back, or
+// keptClaim is all that the operator stays a manager of. Without it, a server-side apply
+// that stops naming one of these maps would take along what the operator wrote there.
+const keptClaim = `{"f:metadata":{"f:annotations":{"f:` + baseAnnotation + `":{}}},"f:spec":{".":{},"f:etcd":{".":{},"f:extraArgs":{}}}}`
+
+// disown gives up the operator's claim to the values that it has written back, or
 // a server-side apply that names one of them later would be refused as a conflict.
 func (b *bridge) disown(ctx context.Context, etcd *v1alpha1.Etcd) error {
-	claims := func(m metav1.ManagedFieldsEntry) bool {
-		return m.Manager == manifests.Operator && m.Subresource == "" && m.FieldsV1 != nil &&
-			slices.ContainsFunc(leaves(m.FieldsV1.GetRawBytes(), "f:", nil), func(p fieldPath) bool { return len(p) > 0 && p[0] == "spec" })
+	value := func(p fieldPath) bool {
+		return len(p) > 0 && p[0] == "spec" && !strings.HasPrefix("spec.etcd.extraArgs.", strings.Join(p, ".")+".")
 	}
-	after := etcd.DeepCopy()
-	after.ManagedFields = slices.DeleteFunc(after.ManagedFields, claims)
-	// The API server takes an empty list for no change.
-	if n := len(after.ManagedFields); n == 0 || n == len(etcd.ManagedFields) {
+	i := slices.IndexFunc(etcd.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
+		return m.Manager == manifests.Operator && m.Subresource == "" && m.FieldsV1 != nil && slices.ContainsFunc(leaves(m.FieldsV1.GetRawBytes(), "f:", nil), value)
+	})
+	if i < 0 {
 		return nil
 	}
+	after := etcd.DeepCopy()
+	after.ManagedFields[i].FieldsV1 = metav1.NewFieldsV1(keptClaim)
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	return b.kube.Patch(ctx, after, client.MergeFromWithOptions(etcd, client.MergeFromWithOptimisticLock{}))
