@@ -50,7 +50,7 @@ func clusterOperator(l lab) {
 		version := l.ready().Status.Members[0].AgentVersion
 		shows("etcd " + version + " True False False")
 		l.same("etcd's version", string(stock.V36), l.must(l.on(hub, oc, "get", "clusteroperator", "etcd", "-o", `jsonpath={.status.versions[?(@.name=="etcd")].version}`)))
-		l.contains(l.must(l.on(hub, oc, "get", "clusteroperator", "etcd", "-o", "jsonpath={.status.relatedObjects[*].name}")), "cluster quorate-system etcd-n")
+		l.contains(l.must(l.on(hub, oc, "get", "clusteroperator", "etcd", "-o", "jsonpath={.status.relatedObjects[*].resource}")), "etcds etcdoperations namespaces pods")
 
 		l.patch(`{"etcd":{"extraArgs":{"no-such-flag":"1"}}}`)
 		shows("True False True")
