@@ -91,9 +91,8 @@ func operationsRun(l lab) {
 // operator had seen, and one that was under way.
 func restoredOperationsDoNotRun(l lab) {
 	epoch := l.ready().Status.Epoch
-	// A pause keeps the restart under way until the backup is taken.
-	l.patch(`{"paused":true}`)
-	l.resource()
+	// A cordon keeps the restart under way until the backup is taken.
+	l.must(l.kubectl("cordon", string(n3)))
 	l.must(l.operate("begun", "{type: Restart}"))
 	l.must(l.kubectl("wait", "etcdoperation/begun", "--for=jsonpath={.status.phase}=Running"))
 	operators := l.running("quorate", "operator")
@@ -105,7 +104,7 @@ func restoredOperationsDoNotRun(l lab) {
 	for n, p := range operators {
 		l.signal(n, p, "CONT")
 	}
-	l.patch(`{"paused":false}`)
+	l.must(l.kubectl("uncordon", string(n3)))
 	l.ends("begun", v1alpha1.OperationComplete)
 	l.ends("unseen", v1alpha1.OperationComplete)
 	count := func() (restarts int) {
@@ -124,8 +123,8 @@ func restoredOperationsDoNotRun(l lab) {
 	l.ends("begun", v1alpha1.OperationComplete)
 	l.same("the number of operations that the agents were given", before, count())
 
-	// The restore has rewound `paused`, which the file names.
-	l.sync(append(serverSide, "--force-conflicts"), gitFile(fmt.Sprintf(gitFlags, "")))
+	// The restore has brought the cordon back.
+	l.must(l.kubectl("uncordon", string(n3)))
 	l.ready()
 	l.whileWriting(l.nodes(), func() { l.completes("after", "{type: Backup}") })
 }
