@@ -83,7 +83,7 @@ func cleanExit(l lab) {
 		for dir, marks := range map[string][]string{"/etc/kubernetes/manifests": {"quorate"}, manifests.StateDir: {"PRIVATE KEY", "left-behind"}} {
 			harness.Check(l, filepath.WalkDir(l.path(n, dir), func(path string, entry fs.DirEntry, err error) error {
 				// Programs hold such words too, and a snapshot is the user's data.
-				if err != nil || !entry.Type().IsRegular() || regexp.MustCompile(`/(bin|pins|snapshots)/`).MatchString(path) {
+				if err != nil || !entry.Type().IsRegular() || regexp.MustCompile(`/(bin|images|pinned|snapshots)/`).MatchString(path) {
 					return err
 				}
 				data, err := os.ReadFile(path)
