@@ -105,7 +105,7 @@ const keptClaim = `{"f:metadata":{"f:annotations":{"f:` + baseAnnotation + `":{}
 // a server-side apply that names one of them later would be refused as a conflict.
 func (b *bridge) disown(ctx context.Context, etcd *v1alpha1.Etcd) error {
 	value := func(p fieldPath) bool {
-		return len(p) > 0 && p[0] == "spec" && !strings.HasPrefix("spec.etcd.extraArgs.", strings.Join(p, ".")+".")
+		return len(p) > 0 && p[0] == "spec" && !slices.Contains([]string{"spec", "spec.etcd", "spec.etcd.extraArgs"}, strings.Join(p, "."))
 	}
 	i := slices.IndexFunc(etcd.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
 		return m.Manager == manifests.Operator && m.Subresource == "" && m.FieldsV1 != nil && slices.ContainsFunc(leaves(m.FieldsV1.GetRawBytes(), "f:", nil), value)
