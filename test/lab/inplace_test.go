@@ -142,6 +142,9 @@ func (l lab) kubernetesIsNewer() {
 func TestLabUpgradeInPlace(t *testing.T) {
 	l := startOlder(t, 3)
 	before := l.resource().Status
+	const archive = "/var/lib/etcd/archive/000001-20260102T030405Z-left"
+	l.must(l.on(n1, "mkdir", "-p", archive+"/member/snap"))
+	l.must(l.on(n1, "cp", "/var/lib/etcd/member/snap/db", archive+"/member/snap/"))
 	l.whileWriting(l.nodes(), func() {
 		l.upgradeInPlace()
 		l.same("the member IDs", ids(before), ids(l.etcdIs(stock.Kubeadm134)))
@@ -152,6 +155,11 @@ func TestLabUpgradeInPlace(t *testing.T) {
 	l.kubeadmConfigHas(ownNames, "imageTag", "experimental")
 	doctor, _ := l.quorate(n1, "doctor") // The lab's disk and clock may be problems.
 	l.contains(doctor, "kubeadm-backup-etcd")
+	l.await("kubeadm's copy holds the member, and no archive", func() error {
+		_, err := l.on(n1, "sh", "-c", `cd /etc/kubernetes/tmp/kubeadm-backup-etcd-*/etcd && test -s member/snap/db && rmdir archive`)
+		return err
+	})
+	l.must(l.on(n1, "test", "-s", archive+"/member/snap/db"))
 }
 
 func TestLabUpgradeAfterRelease(t *testing.T) {

@@ -25,9 +25,8 @@ func (n Node) upgrade() []Finding {
 		}
 		return bytes
 	}
-	to := filepath.Join(string(n.Kubeadm), "tmp")
-	pattern := filepath.Join(to, "kubeadm-backup-etcd-*")
-	copies, _ := filepath.Glob(pattern)           // Only a malformed name fails.
+	pattern, copies := n.Kubeadm.EtcdCopiesPattern(), n.Kubeadm.EtcdCopies()
+	to := filepath.Dir(pattern)
 	archives, _ := datadir.OS.Archives(n.DataDir) // The check of the data reports that.
 	whole := store.Size(store.OS, n.DataDir)
 

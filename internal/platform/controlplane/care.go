@@ -48,6 +48,7 @@ type care struct {
 	dir     store.Dir
 	kube    kubeadm.Dir
 	address cluster.Address
+	copies  copies
 
 	firstLook sync.Once
 
@@ -145,9 +146,10 @@ func (n *care) RestartAPIServer(step int64) {
 
 // Run watches and restarts the control plane until ctx ends.
 func (n *care) Run(ctx context.Context, serving func() platform.Serving) {
-	var standIn sync.WaitGroup
-	defer standIn.Wait()
-	standIn.Go(func() { n.pod.StandIn(ctx, n.address, serving) })
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(func() { n.pod.StandIn(ctx, n.address, serving) })
+	beside.Go(func() { n.copies.keepTrimming(ctx) })
 	var logged string
 	for tick := time.Tick(period); ctx.Err() == nil; {
 		if err := n.pass(ctx); err != nil && err.Error() != logged {

@@ -61,7 +61,10 @@ func (p node) ServeAdoption(server *rpc.Server, n platform.Node, agent platform.
 func (p node) Attend(n platform.Node) (platform.Handover, platform.Care, error) {
 	host := adopt.InPod(p.Runner, n)
 	handover, err := adopt.OpenHandover(host)
-	return handover, &care{pod: p.Runner, host: host, dir: p.Dir, kube: p.Kubeadm, address: n.Address}, err
+	return handover, &care{
+		pod: p.Runner, host: host, dir: p.Dir, kube: p.Kubeadm, address: n.Address,
+		copies: copies{kube: p.Kubeadm, dataDir: n.DataDir, judged: map[string]bool{}},
+	}, err
 }
 
 func (n *care) Look(rec *cluster.Record, _ *cluster.Node) (platform.Sight, error) {

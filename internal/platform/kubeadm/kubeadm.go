@@ -164,3 +164,14 @@ func Mount(pod *corev1.PodSpec, name, dir string, readOnly bool) {
 		HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: new(corev1.HostPathDirectoryOrCreate)},
 	}})
 }
+
+// EtcdCopies returns the directories into which each `kubeadm upgrade` has copied etcd's data directory.
+func (d Dir) EtcdCopies() []string {
+	found, _ := filepath.Glob(d.EtcdCopiesPattern()) // Only a malformed name fails.
+	return found
+}
+
+// EtcdCopiesPattern names them all, as a shell would.
+func (d Dir) EtcdCopiesPattern() string {
+	return filepath.Join(string(d), "tmp", "kubeadm-backup-etcd-*")
+}
