@@ -47,8 +47,8 @@ until kubeadm has run. While any control-plane node is left, use restore instead
 	r, patience, f := &kubeadmRestoration{consent: consentFlags(cmd), source: sourceFlags(cmd)}, timeoutFlag(cmd), cmd.Flags()
 	f.BoolVar(&r.join, "join", false, "only unpack the files for a further control-plane node")
 	f.StringVar(&r.filesFrom, "files-from", "", "take the host files from another `backup`")
-	f.StringVar(&r.name, "name", "", "this node's `name` (default: the host name)")
-	f.StringVar(&r.address, "address", "", "this node's `IP` address (default: that of the default route)")
+	f.StringVar(&r.name, "name", "", "this node's `name` (default: that in --config, or the host name)")
+	f.StringVar(&r.address, "address", "", "this node's `IP` address (default: that in --config, or of the default route)")
 	f.StringVar(&r.endpoint, "endpoint", "", "a new control-plane endpoint, as `HOST[:PORT]`")
 	f.StringVar(&r.config, "config", "", "a `file` of kubeadm's configuration, whose documents replace the backup's")
 	for _, flag := range []string{"name", "address", "endpoint", "config"} {
@@ -104,19 +104,37 @@ func (r *kubeadmRestoration) request(ctx context.Context, location string) (requ
 
 // firstNode fills in the name and the address as kubeadm would.
 func (r *kubeadmRestoration) firstNode() (request rebuild.Request, err error) {
+	if r.config != "" {
+		if request.Config, err = readKubeadmConfig(r.config); err != nil {
+			return request, err
+		}
+	}
 	host, _ := os.Hostname() // Without one, the name is refused.
-	request.Name, request.Endpoint = cmp.Or(r.name, strings.ToLower(host)), r.endpoint
+	request.Name, request.Endpoint = cmp.Or(r.name, request.Config.Name, strings.ToLower(host)), r.endpoint
 	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 {
 		return request, misusef("%q cannot be the name of a Node; give another with --name", request.Name)
 	}
 	if r.endpoint != "" && !isEndpoint(r.endpoint) {
 		return request, misusef("--endpoint must be HOST or HOST:PORT, not %q", r.endpoint)
 	}
-	if request.Address, err = ownAddress(r.address); err != nil || r.config == "" {
-		return request, err
+	request.Address, err = ownAddress(cmp.Or(r.address, request.Config.Address))
+	if err != nil && r.address == "" && request.Config.Address != "" {
+		err = fmt.Errorf("%s has advertiseAddress %s: %w", r.config, request.Config.Address, err)
 	}
-	request.Config, err = os.ReadFile(r.config)
 	return request, err
+}
+
+func readKubeadmConfig(path string) (rebuild.Given, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return rebuild.Given{}, err
+	}
+	defer f.Close()
+	given, err := rebuild.ReadGiven(f)
+	if err != nil {
+		err = fmt.Errorf("cannot use %s: %w", path, err)
+	}
+	return given, err
 }
 
 func isEndpoint(text string) bool {
@@ -129,7 +147,7 @@ func isEndpoint(text string) bool {
 }
 
 func ownAddress(given string) (netip.Addr, error) {
-	if given == "" {
+	if ip := net.ParseIP(given); given == "" || ip != nil && ip.IsUnspecified() {
 		ip, err := utilnet.ChooseHostInterface()
 		if err != nil {
 			return netip.Addr{}, fmt.Errorf("cannot tell this machine's address (%w); give it with --address", err)

@@ -1,13 +1,11 @@
 package rebuild
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path"
 	"regexp"
@@ -16,7 +14,6 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
 	"quorate.dev/quorate/internal/backup/dbfile"
@@ -86,36 +83,10 @@ func overlay[T any](document []byte, patch T) ([]byte, error) {
 	return yaml.JSONToYAML(merged)
 }
 
-// documents splits a YAML stream by kind.
-func documents(stream []byte) (map[string][]byte, error) {
-	byKind := map[string][]byte{}
-	for reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(stream))); ; {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return byKind, nil
-		}
-		var head metav1.TypeMeta
-		if err := cmp.Or(err, yaml.Unmarshal(document, &head)); err != nil {
-			return nil, fmt.Errorf("cannot read the file of --config: %w", err)
-		}
-		switch head.Kind {
-		case clusterKind, initKind, kubeletKind:
-			byKind[head.Kind] = document
-		case "":
-		case "KubeProxyConfiguration": // The add-on comes back with the data.
-		default:
-			return nil, fmt.Errorf("the file of --config has a %s, which `kubeadm init` does not take", head.Kind)
-		}
-	}
-}
-
 // configure makes the configuration for `kubeadm init`, and stores the same in the data for `kubeadm join`.
 func (p *Plan) configure(r Request, d *data, db dbfile.Info) (*configuration, error) {
 	const supply = "give kubeadm's configuration with --config"
-	given, err := documents(r.Config)
-	if err != nil {
-		return nil, err
-	}
+	given := maps.Collect(maps.All(r.Config.byKind)) // never nil
 	if given[kubeletKind] == nil {
 		stored, err := d.configMap(kubeletConfig)
 		if err != nil {

@@ -31,8 +31,8 @@ type Request struct {
 	Address     netip.Addr
 	// Endpoint, if set, replaces the cluster's controlPlaneEndpoint.
 	Endpoint string
-	// Config, if set, holds kubeadm's documents, to use in place of the backup's.
-	Config []byte
+	// Config takes the place of the backup's documents of the same kinds.
+	Config Given
 }
 
 // Plan is a restore that is checked and staged. It has changed nothing that Close does not undo.

@@ -226,7 +226,7 @@ func TestOverwritesOnlyItsOwnWork(t *testing.T) {
 	s.write("/data/etcd/"+stageName+"/db", "half")
 	s.restore(s.request())
 	r := s.request()
-	r.Name, r.Config = "new2", []byte("kind: InitConfiguration\nnodeRegistration: {criSocket: unix:///crio}\n")
+	r.Name, r.Config = "new2", given(t, "kind: InitConfiguration\nnodeRegistration: {criSocket: unix:///crio}\n")
 	s.restore(r)
 	s.says(s.read(ConfigFile), "name: new2", "criSocket: unix:///crio")
 
@@ -253,7 +253,7 @@ func TestSaysWhatTheBackupLacks(t *testing.T) {
 	s.write("/srv/enc/config.yaml", strings.ReplaceAll(encryption, "MDEy", "AAAA"))
 	s.refuses(s.request(), "key that is not at hand; give kubeadm's configuration with --config")
 	r = s.request()
-	r.Config = []byte(clusterConfig + "\n---\nkind: KubeletConfiguration\n")
+	r.Config = given(t, clusterConfig+"\n---\nkind: KubeletConfiguration\n")
 	s.says(strings.Join(s.restore(r).Warnings, "\n"), "kubeadm-config cannot be written", "last-synced-")
 }
 
