@@ -82,7 +82,7 @@ func BenchmarkKubeadm(b *testing.B) {
 func idleOperator(b *testing.B, l lab) {
 	b.Helper()
 	const period = time.Minute
-	usage := func(n node, p process) (seconds, megabytes float64) {
+	usage := func(n node, p process) (seconds float64, _ procfs.ProcStatus) {
 		fs, err := procfs.NewFS(l.proc(n) + "/root/proc")
 		harness.Check(b, err)
 		pid, err := strconv.Atoi(p.PID)
@@ -93,21 +93,23 @@ func idleOperator(b *testing.B, l lab) {
 		harness.Check(b, err)
 		status, err := proc.NewStatus()
 		harness.Check(b, err)
-		return stat.CPUTime(), float64(status.RssAnon) / 1e6
+		return stat.CPUTime(), status
 	}
 	operators, before := l.running("quorate", "operator"), map[node]float64{}
 	for n, p := range operators {
 		before[n], _ = usage(n, p)
 	}
 	time.Sleep(period)
-	var share, memory float64
+	var share, anonymous, resident float64
 	for n, p := range operators {
-		seconds, megabytes := usage(n, p)
-		share, memory = max(share, 100*(seconds-before[n])/period.Seconds()), max(memory, megabytes)
+		seconds, memory := usage(n, p)
+		share = max(share, 100*(seconds-before[n])/period.Seconds())
+		anonymous, resident = max(anonymous, float64(memory.RssAnon)/1e6), max(resident, float64(memory.VmRSS)/1e6)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(share, "%-of-a-core")
-	b.ReportMetric(memory, "MB-anonymous")
+	b.ReportMetric(anonymous, "MB-anonymous")
+	b.ReportMetric(resident, "MB-resident")
 }
 
 // timeline lists quorate's events since a time, each with its seconds from then.
