@@ -68,14 +68,11 @@ files and credentials, and ends with it; the agent takes the others.`,
 			op, err = a.operate(ctx, n, rpc.OperationRequest{})
 			created = *cmp.Or(op.Backup, &created)
 		}
-		if err != nil {
+		if err := cmp.Or(err, created.Incomplete()); err != nil {
 			return err
 		}
 		if created.Stale {
 			a.warnf("%s has no quorum, so the backup is marked as possibly stale", created.Member)
-		}
-		for _, file := range created.LeftOut {
-			a.warnf("the backup lacks %s", file)
 		}
 		if *output == asJSON {
 			return a.out.json(created)

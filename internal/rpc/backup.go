@@ -1,6 +1,9 @@
 package rpc
 
 import (
+	"fmt"
+	"strings"
+
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/core/cluster"
@@ -109,4 +112,13 @@ type Founding struct {
 	Record    *cluster.Record                    `json:"record"`
 	Preview   plan.EpochPreview                  `json:"outlook"`
 	Addresses map[cluster.NodeID]cluster.Address `json:"addresses"`
+}
+
+// Incomplete returns an error if the backup left host files out. Whoever asked
+// for it must not take it for whole, though its snapshot is kept.
+func (b CreatedBackup) Incomplete() error {
+	if len(b.LeftOut) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the backup lacks %s; what could be stored, the snapshot included, is in %s", strings.Join(b.LeftOut, "; "), b.Location)
 }

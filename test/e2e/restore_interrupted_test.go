@@ -69,6 +69,12 @@ func TestHostFilesAreUnpackedOnlyAfterTheCommit(t *testing.T) {
 		}
 		return nil
 	})
+
+	// A script must not take a backup without its files for a whole one.
+	harness.Check(t, os.Remove(file))
+	n.Run("backup", "create").Fails(1, "the backup lacks "+file)
+	n.Run("backup", "create", "--to", c.Path("elsewhere")).Fails(1, "the snapshot included, is in "+c.Path("elsewhere"))
+	n.Must("backup", "verify", c.Path("elsewhere"), "--identity", key)
 }
 
 func TestRestoreOutlastsItsTerminal(t *testing.T) {

@@ -130,7 +130,8 @@ func (s scrape) certificates() {
 }
 
 func (s scrape) backups(b *v1alpha1.BackupStatus) {
-	s.gauge("backup_failing", "Whether the latest backup failed, or the nodes do not share the destination.", one(b.Error != "" || b.DestinationError != ""))
+	s.gauge("backup_failing", "Whether the latest backup failed or left host files out, or the nodes do not share the destination.",
+		one(b.Error != "" || b.DestinationError != "" || b.Last != nil && len(b.Last.LeftOut) > 0))
 	s.gauge("backup_drill_failing", "Whether the latest drill failed.", one(b.DrillError != ""))
 	if b.Last != nil {
 		s.gauge("backup_last_timestamp_seconds", "When the newest good backup was taken.", seconds(b.Last.Time.Time))

@@ -17,7 +17,13 @@ import (
 
 func scraped(t *testing.T, scene *mishap.Scene) (string, v1alpha1.Status) {
 	t.Helper()
-	status, registry := plan.Status(scene.Record, scene.Observation), prometheus.NewRegistry()
+	status := plan.Status(scene.Record, scene.Observation)
+	return scrapedWith(t, scene, status), status
+}
+
+func scrapedWith(t *testing.T, scene *mishap.Scene, status v1alpha1.Status) string {
+	t.Helper()
+	registry := prometheus.NewRegistry()
 	registry.MustRegister(scrape{State: State{Record: scene.Record, Observation: *scene.Observation, Status: status}})
 	families, err := registry.Gather()
 	if err != nil {
@@ -29,7 +35,7 @@ func scraped(t *testing.T, scene *mishap.Scene) (string, v1alpha1.Status) {
 			t.Fatal(err)
 		}
 	}
-	return text.String(), status
+	return text.String()
 }
 
 func TestSeriesAgreeWithStatus(t *testing.T) {
@@ -62,6 +68,15 @@ func TestAlarmOfAnEarlierEpochIsNotThisClusters(t *testing.T) {
 		scene.Observation.Nodes["n1"] = cluster.Sighting{Etcd: etcd}
 		if text, _ := scraped(t, scene); !strings.Contains(text, fmt.Sprintf(`quorate_alarm{alarm="CORRUPT"} %d`, raised)) {
 			t.Errorf("want %d for an alarm in cluster %s:\n%s", raised, id, text)
+		}
+	}
+}
+
+func TestABackupWithoutItsHostFilesIsFailing(t *testing.T) {
+	for failing, leftOut := range [][]string{nil, {"/etc/kubernetes (permission denied)"}} {
+		status := v1alpha1.Status{Backup: &v1alpha1.BackupStatus{Last: &v1alpha1.BackupResult{LeftOut: leftOut}}}
+		if text := scrapedWith(t, mishap.New(0), status); !strings.Contains(text, fmt.Sprintf("\nquorate_backup_failing %d", failing)) {
+			t.Errorf("want %d with %q left out:\n%s", failing, leftOut, text)
 		}
 	}
 }

@@ -58,6 +58,7 @@ func (j job) enter(phase rpc.Phase, notes ...string) {
 // backUp starts afresh after a restart. Pruning removes what the first try left.
 func (j job) backUp(ctx context.Context) error {
 	created, err := rpc.CreateBackup.Do(ctx, j.runner.Agent, rpc.None{})
+	err = cmp.Or(err, created.Incomplete())
 	if err == nil {
 		j.runner.update(j.ID, func(e *entry) {
 			e.Phase, e.Result, e.Backup, e.Message = rpc.Ended, rpc.Succeeded, &created, created.Location
