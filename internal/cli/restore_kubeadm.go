@@ -61,7 +61,7 @@ until kubeadm has run. While any control-plane node is left, use restore instead
 		if err != nil {
 			return err
 		}
-		request.Machine = rebuild.Machine{Root: "/", Dir: a.ownDir()}
+		request.Machine, request.Dial = rebuild.Machine{Root: "/", Dir: a.ownDir()}, new(net.Dialer).DialContext
 		a.err.sayf("checking %s", args[0])
 		p, err := rebuild.Prepare(staging, request)
 		if err != nil {
@@ -115,7 +115,7 @@ func (r *kubeadmRestoration) firstNode() (request rebuild.Request, err error) {
 		return request, misusef("%q cannot be the name of a Node; give another with --name", request.Name)
 	}
 	if r.endpoint != "" && !isEndpoint(r.endpoint) {
-		return request, misusef("--endpoint must be HOST or HOST:PORT, not %q", r.endpoint)
+		return request, misusef("--endpoint must be HOST, HOST:PORT or [IPv6]:PORT, not %q", r.endpoint)
 	}
 	request.Address, err = ownAddress(cmp.Or(r.address, request.Config.Address))
 	if err != nil && r.address == "" && request.Config.Address != "" {
@@ -140,7 +140,10 @@ func readKubeadmConfig(path string) (rebuild.Given, error) {
 func isEndpoint(text string) bool {
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {
-		host, port = text, "1"
+		// A bare IPv6 address cannot be told from one with a port.
+		if host, port = text, "1"; strings.Contains(text, ":") {
+			return false
+		}
 	}
 	number, err := strconv.ParseUint(port, 10, 16)
 	return err == nil && number > 0 && (net.ParseIP(host) != nil || len(validation.IsDNS1123Subdomain(host)) == 0)

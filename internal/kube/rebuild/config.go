@@ -87,6 +87,9 @@ func overlay[T any](document []byte, patch T) ([]byte, error) {
 func (p *Plan) configure(r Request, d *data, db dbfile.Info) (*configuration, error) {
 	const supply = "give kubeadm's configuration with --config"
 	given := maps.Collect(maps.All(r.Config.byKind)) // never nil
+	if len(given) > 0 {
+		p.stepf("take the %s from --config", strings.Join(slices.Sorted(maps.Keys(given)), " and the "))
+	}
 	if given[kubeletKind] == nil {
 		stored, err := d.configMap(kubeletConfig)
 		if err != nil {

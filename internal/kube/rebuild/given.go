@@ -2,14 +2,13 @@ package rebuild
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,7 +31,7 @@ var otherKinds = []string{"KubeProxyConfiguration", "JoinConfiguration", "Upgrad
 
 // ReadGiven reads a file that `kubeadm init --config` would take.
 func ReadGiven(file io.Reader) (Given, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxGiven+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxGiven+1))
 	if err == nil && len(text) > maxGiven {
 		err = errors.New("it is larger than 1 MiB")
 	}
@@ -40,7 +39,9 @@ func ReadGiven(file io.Reader) (Given, error) {
 		return Given{}, err
 	}
 	g := Given{byKind: map[string][]byte{}}
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	// YAML ends a line at a CR too, but the splitter of documents does not.
+	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lines)))
 	for number := 1; ; number++ {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {

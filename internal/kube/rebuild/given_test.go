@@ -29,7 +29,7 @@ func TestReadsAConfigurationAsPeopleSaveIt(t *testing.T) {
 	powerShell, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	harness.Check(t, err)
 	for _, text := range []string{
-		crlf, powerShell, "\ufeff---\n" + clean, strings.TrimSpace(clean), "# ours\n---\n" + clean + "---\n", clean + "---\nkind: JoinConfiguration\n",
+		crlf, powerShell, strings.ReplaceAll(clean, "\n", "\r"), "\ufeff---\n" + clean, strings.TrimSpace(clean), "# ours\n---\n" + clean + "---\n", clean + "---\nkind: JoinConfiguration\n",
 	} {
 		if got := given(t, text); !reflect.DeepEqual(got, want) {
 			t.Errorf("read %q as %q", text, got)

@@ -106,11 +106,19 @@ func (s *stage) build(f dbfile.Founder) error {
 	return errors.Join(os.Chtimes(db, unused, unused), store.OS.SyncDir(db))
 }
 
-func (s *stage) commit() error {
+// clear takes the data of an earlier restore into the stage, with which it goes.
+func (s *stage) clear() error {
 	if err := s.checkEmpty(); err != nil {
 		return err
 	}
-	if err := os.Rename(s.path("member"), s.path(stageName, "earlier")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Rename(s.path("member"), s.path(stageName, "earlier")); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (s *stage) commit() error {
+	if err := s.clear(); err != nil {
 		return err
 	}
 	if err := os.Rename(s.path(stageName, "new", "member"), s.path("member")); err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -66,10 +65,7 @@ func (p *Plan) repointProxy(d *data, config *configuration, r Request) error {
 	if !config.moved {
 		return nil
 	}
-	endpoint := cmp.Or(config.ControlPlaneEndpoint, r.Address.String())
-	if _, _, err := net.SplitHostPort(endpoint); err != nil {
-		endpoint = net.JoinHostPort(endpoint, p.files.apiPort())
-	}
+	endpoint := p.files.withPort(cmp.Or(config.ControlPlaneEndpoint, r.Address.String()))
 	p.warnf("the API is at https://%s from now on; a kubelet or client that knows another address must be given this one", endpoint)
 	proxy, err := d.configMap(proxyConfig)
 	if errors.Is(err, errEncrypted) {

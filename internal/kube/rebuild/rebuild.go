@@ -5,8 +5,10 @@ package rebuild
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"path"
 	"time"
 
 	"quorate.dev/quorate/internal/backup"
@@ -33,6 +35,8 @@ type Request struct {
 	Endpoint string
 	// Config takes the place of the backup's documents of the same kinds.
 	Config Given
+	// Dial is for a look at the endpoint.
+	Dial Dial
 }
 
 // Plan is a restore that is checked and staged. It has changed nothing that Close does not undo.
@@ -43,8 +47,8 @@ type Plan struct {
 
 	machine Machine
 	files   *files
-	// The rest is unset for a node that will join.
 	stage   *stage
+	// The rest is unset for a node that will join.
 	founder dbfile.Founder
 	config  []byte
 }
@@ -63,13 +67,26 @@ func Prepare(ctx context.Context, r Request) (*Plan, error) {
 		return nil, err
 	}
 	if r.Data == nil {
-		return p, nil
+		err = p.stageJoin()
+	} else {
+		err = p.stageData(ctx, r)
 	}
-	if err := p.stageData(ctx, r); err != nil {
+	if err != nil {
 		p.Close()
 		return nil, err
 	}
 	return p, nil
+}
+
+// stageJoin finds the data of a run that lacked --join, beside which kubeadm would not join.
+func (p *Plan) stageJoin() (err error) {
+	dataDir := p.files.likelyDataDir()
+	if !p.machine.has(path.Join(dataDir, "member")) {
+		return nil
+	}
+	p.stage, err = p.machine.newStage(dataDir)
+	p.stepf("delete %s and the data in %s, which an earlier run left and no etcd has used", ConfigFile, dataDir)
+	return err
 }
 
 func (p *Plan) stepf(format string, args ...any) {
@@ -101,6 +118,9 @@ func (p *Plan) stageData(ctx context.Context, r Request) error {
 	}
 	config, err := p.configure(r, d, fetched.Info)
 	if err != nil {
+		return err
+	}
+	if err := p.files.checkEndpoint(ctx, r.Dial, config.ControlPlaneEndpoint); err != nil {
 		return err
 	}
 	if config.dataDir() != dataDir {
@@ -140,6 +160,12 @@ func (p *Plan) Apply() error {
 	}
 	if p.stage == nil {
 		return p.files.write(p.machine)
+	}
+	if p.config == nil {
+		if err := store.OS.Remove(p.machine.path(ConfigFile)); err != nil {
+			return err
+		}
+		return errors.Join(p.stage.clear(), p.files.write(p.machine))
 	}
 	if err := p.stage.build(p.founder); err != nil {
 		return err

@@ -9,15 +9,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/backup"
@@ -113,7 +118,10 @@ func (s *site) fill(client *clientv3.Client, status *cluster.EtcdStatus) {
 }
 
 func (s *site) request() Request {
-	return Request{Machine: s.machine, Data: s.Source, Files: s.archive(), Name: "new1", Address: netip.MustParseAddr("10.0.0.9")}
+	return Request{
+		Machine: s.machine, Data: s.Source, Files: s.archive(), Name: "new1", Address: netip.MustParseAddr("10.0.0.9"),
+		Dial: func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED },
+	}
 }
 
 func (s *site) restore(r Request) *Plan {
@@ -264,6 +272,37 @@ func TestAJoinerGetsNoKeyAndNoData(t *testing.T) {
 	if want := "/etc/kubernetes/pki /srv/enc/config.yaml /srv/enc/named-in-turn"; s.listing() != want {
 		t.Errorf("the machine has %s, want %s", s.listing(), want)
 	}
+}
+
+func TestForgettingToJoinDoesNoHarm(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.files["etc/kubernetes/manifests/etcd.yaml"] = "spec: {containers: [{}], volumes: [{name: etcd-data, hostPath: {path: /data/etcd}}]}"
+	chain, key, err := cert.GenerateSelfSignedCertKey("kubernetes", nil, nil)
+	harness.Check(t, err)
+	pair, err := tls.X509KeyPair(chain, key)
+	harness.Check(t, err)
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	server.StartTLS()
+	defer server.Close()
+	request := func() Request {
+		r := s.request()
+		r.Endpoint, r.Dial = server.Listener.Addr().String(), new(net.Dialer).DialContext
+		return r
+	}
+
+	// Another cluster's API server is no reason to stop.
+	s.restore(request())
+	s.restore(Request{Machine: s.machine, Files: s.archive()})
+	if left := s.listing(); strings.Contains(left, "/data/") || strings.Contains(left, ConfigFile) {
+		t.Errorf("a joiner has %s", left)
+	}
+	s.write(restoredDB, "etcd has run")
+	s.refuses(Request{Machine: s.machine, Files: s.archive()}, "may be newer than the backup")
+
+	s.machine.Root, s.files["etc/kubernetes/ssl/ca.crt"] = t.TempDir(), string(chain)
+	s.refuses(request(), "add --join")
 }
 
 // archive returns the host files in the form of OpenShift's backup script, which can name any path.
