@@ -41,6 +41,9 @@ func configFor(c agent.Config) agent.Config {
 			return host.New(c.Dir)
 		},
 	}
+	if c.Kubeadm != "" && storage.HasOwnMounts() {
+		c.Storage = storage.InPod{Storage: storage.Storage(c.Dir)}
+	}
 	return c
 }
 

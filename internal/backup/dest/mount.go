@@ -11,6 +11,9 @@ import (
 	"quorate.dev/quorate/internal/sys/store"
 )
 
+// ErrNotInPod is usual for some seconds after the spec has named a new directory.
+var ErrNotInPod = errors.New("not mounted in the agent's pod yet")
+
 // seen is the directory in which a node has found backups.
 type seen struct {
 	Path string `json:"path"`

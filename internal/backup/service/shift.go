@@ -169,7 +169,7 @@ func (s *shift) note(err error, field *string, kind string) {
 		*field = fmt.Sprintf("%.400s", err)
 	}
 	s.mu.Unlock()
-	if first && err != nil {
+	if first && err != nil && !errors.Is(err, dest.ErrNotInPod) {
 		s.node.Event(kind, err.Error(), true)
 	}
 }
