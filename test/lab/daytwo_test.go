@@ -15,6 +15,7 @@ func TestLabDayTwo(t *testing.T) {
 		{"BadSpec", badSpecHolds},
 		{"Override", overrideIsNotFought},
 		{"Operations", operationsRun},
+		{"UnmountableDestination", unmountableDestination},
 		{"ClusterOperator", clusterOperator},
 		{"AtRest", atRest},
 		{"RestoredOperations", restoredOperationsDoNotRun},

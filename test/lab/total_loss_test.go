@@ -24,6 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/internal/kube/manifests"
 	"quorate.dev/quorate/internal/platform/kubeadm"
 	"quorate.dev/quorate/test/support/harness"
 )
@@ -269,6 +270,11 @@ func restoreByTheManual(l lab) {
 
 	if status := l.settled().Status; status.ClusterID == lost.ClusterID {
 		l.Fatal("the status is the lost cluster's")
+	}
+	for _, n := range l.nodes() {
+		if starts := strings.Count(l.read(n, manifests.StateDir+"/log/agent.log"), "agent started"); starts != 1 {
+			l.Errorf("the agent on %s has started %d times, so its API server may have lacked it during the adoption", n, starts)
+		}
 	}
 	l.same("the Nodes", "n1 n2 n4", l.must(l.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")))
 	l.shopRuns()

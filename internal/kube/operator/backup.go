@@ -1,12 +1,15 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,6 +18,7 @@ import (
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/platform/kubeadm"
+	"quorate.dev/quorate/internal/rpc"
 	"quorate.dev/quorate/internal/sys/store"
 )
 
@@ -22,13 +26,49 @@ const (
 	backupVolume = "backup-"
 	// programDir is where quorate lies in its image; no mount may hide it.
 	programDir = "/usr/local/bin"
+	// stepPatience is how long new mounts wait for a step, and kubeletDelay how
+	// long a pod may outlast its manifest.
+	stepPatience = 3 * time.Minute
+	kubeletDelay = 5 * time.Second
 )
 
-// mountBackups lets the agent see the host paths that the spec names. While the
-// agent cannot say what its spec is, it keeps those that it had.
-func mountBackups(pod, old *corev1.Pod, record *cluster.Record) {
-	if record != nil {
-		mountPaths(&pod.Spec, record.Spec.Backup)
+// toMount returns the spec whose paths the agent's pod should mount, or nil to keep what
+// it does. A change replaces that pod, and an API server needs the agent while etcd's is replaced.
+func toMount(etcd *v1alpha1.Etcd, record *cluster.Record, agent agentState, installed bool) *v1alpha1.Backup {
+	switch {
+	// A step that is stuck must not keep backups from being set up.
+	case record != nil && record.Step != nil && record.Step.Kind != cluster.StepHold && installed && time.Since(record.Step.Began).Abs() < stepPatience:
+		return nil
+	case record != nil:
+		return &record.Spec.Backup
+	case etcd != nil && (agent == agentAnswers || !installed):
+		return &etcd.Spec.Backup
+	}
+	return nil
+}
+
+// awaitMounts returns an error until the agent's pod has been replaced for a spec's paths.
+// The other nodes' are replaced at the same time, and an adoption waits for their agents.
+func (o *operator) awaitMounts(b v1alpha1.Backup) error {
+	manifest := o.Kubeadm.Manifest(kubeadm.Agent)
+	pod, err := kubeadm.ReadPod(manifest)
+	info, statErr := os.Stat(manifest)
+	if err := cmp.Or(err, statErr); err != nil {
+		return rpc.TryAgain(err)
+	}
+	had := len(pod.Spec.Volumes)
+	mountPaths(&pod.Spec, b)
+	replaced := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return strings.HasPrefix(v.Name, backupVolume) })
+	if len(pod.Spec.Volumes) > had || replaced && time.Since(info.ModTime()).Abs() < kubeletDelay {
+		return rpc.TryAgain(errors.New("the agents' pods are being replaced, to mount the paths in spec.backup"))
+	}
+	return nil
+}
+
+// mountBackups lets the agent see the host paths that a spec names. Given none, it keeps those that it had.
+func mountBackups(pod, old *corev1.Pod, b *v1alpha1.Backup) {
+	if b != nil {
+		mountPaths(&pod.Spec, *b)
 	} else if old != nil {
 		for _, m := range old.Spec.Containers[0].VolumeMounts {
 			if strings.HasPrefix(m.Name, backupVolume) {

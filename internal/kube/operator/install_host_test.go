@@ -51,7 +51,8 @@ func (i installer) apiServer(image string, env ...corev1.EnvVar) {
 // install returns the agent's manifest after one pass.
 func (i installer) install() *corev1.Pod {
 	i.t.Helper()
-	i.check(i.installAgent(i.node, nil))
+	_, err := i.installAgent(i.node, nil, nil, agentAnswers)
+	i.check(err)
 	pod, err := kubeadm.ReadPod(i.Kubeadm.Manifest(kubeadm.Agent))
 	i.check(err)
 	return pod
@@ -117,7 +118,8 @@ func TestTheAgentNeedsNoPullSecret(t *testing.T) {
 func TestOnlyANewArbiterGetsAnAgentWithoutAControlPlane(t *testing.T) {
 	i := newInstaller(t)
 	installed := func() string {
-		i.check(i.installAgent(i.node, nil))
+		_, err := i.installAgent(i.node, nil, nil, agentAnswers)
+		i.check(err)
 		return fmt.Sprint(store.Exists(store.OS, i.Kubeadm.Manifest(kubeadm.Agent)))
 	}
 	i.check(os.Remove(i.Kubeadm.Manifest(kubeadm.APIServer)))

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quorate.dev/quorate/api/v1alpha1"
-	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/kube/manifests"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/platform/kubeadm"
@@ -67,10 +66,10 @@ func TestTheAgentSeesWhatBackupsNeed(t *testing.T) {
 	h := kubeadmHost(t)
 	pod := agentPodOf(t, h)
 	own := len(pod.Spec.Volumes)
-	mountBackups(pod, nil, &cluster.Record{Spec: v1alpha1.Spec{Backup: v1alpha1.Backup{
+	mountBackups(pod, nil, &v1alpha1.Backup{
 		Destination: "/srv/backups/",
 		Include:     []string{"/etc/kubernetes", "/etc/kubernetes/pki", "/srv/keys/a", "/srv/keys/b", "/usr/secret", "/"},
-	}}})
+	})
 	var got []string
 	for _, m := range pod.Spec.Containers[0].VolumeMounts[own:] {
 		got = append(got, fmt.Sprint(m.MountPath, " ", m.ReadOnly))

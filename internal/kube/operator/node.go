@@ -42,7 +42,11 @@ func (o *operator) tendNode(ctx context.Context) error {
 
 	record, silent := o.record(ctx)
 	o.fit.Store(silent == nil && (record != nil || etcd == nil || !adopted(etcd)))
-	if err := o.installAgent(nodes[o.Node], record); err != nil {
+	given, err := o.installAgent(nodes[o.Node], etcd, record, stateOf(silent))
+	if err == nil && len(given) > 0 {
+		err = o.tellOfMounts(ctx, etcd, given)
+	}
+	if err != nil {
 		return err
 	}
 	if record != nil {
@@ -54,6 +58,8 @@ func (o *operator) tendNode(ctx context.Context) error {
 	return o.join(ctx, etcd, nodes)
 }
 
+var errNotRunning = errors.New("is not running")
+
 // record returns the record of this node's agent, or nil if it is in no cluster.
 func (o *operator) record(ctx context.Context) (*cluster.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout/2)
@@ -61,7 +67,7 @@ func (o *operator) record(ctx context.Context) (*cluster.Record, error) {
 	description, err := rpc.Describe.Do(ctx, o.agent, rpc.None{})
 	o.upgraded.Store(description.Record != nil && description.Report.Level >= cluster.CurrentLevel)
 	if errors.Is(err, rpc.ErrNoAgent) {
-		return nil, rpc.TryAgain(fmt.Errorf("the agent on %s is not running; see the pod %s-%s in kube-system", o.Node, kubeadm.Agent, o.Node))
+		return nil, rpc.TryAgain(fmt.Errorf("the agent on %s %w; see the pod %s-%s in kube-system", o.Node, errNotRunning, kubeadm.Agent, o.Node))
 	}
 	return description.Record, err
 }
@@ -90,38 +96,40 @@ func (o *operator) released(etcd *v1alpha1.Etcd) bool {
 	return store.OS.Remove(o.Dir.Released()) != nil
 }
 
-func (o *operator) installAgent(node *corev1.Node, record *cluster.Record) error {
+// installAgent returns the paths that it has just taken out of the pod, for which that did not start.
+func (o *operator) installAgent(node *corev1.Node, etcd *v1alpha1.Etcd, record *cluster.Record, agent agentState) (given []string, _ error) {
 	h, err := o.readHost(node)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// `kubeadm reset` empties the directory while this pod may still run. An arbiter
 	// begins with an empty one, and so differs only in that it never had an agent.
 	if h.apiServer == nil && h.etcd == nil && (!marksOf(node).Arbiter || h.agent == nil && o.sawAgent()) {
-		return nil
+		return nil, nil
 	}
 	pod, err := o.agentPod(h)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if o.mayBeFlapping(h.agent, pod) {
-		return nil
+		return nil, nil
 	}
 	if h.agent == nil || quorateImage(h.agent) != o.image {
 		if err := installCLI(o.Dir); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if err := o.passProxy(pod, h); err != nil {
-		return err
+		return nil, err
 	}
 	o.borrowImage(pod, h)
-	mountBackups(pod, h.agent, record)
+	mountBackups(pod, h.agent, toMount(etcd, record, agent, h.agent != nil))
+	given = o.mounts.trim(&pod.Spec, agent, time.Now())
 	changed, err := kubeadm.WritePod(o.Kubeadm.Manifest(kubeadm.Agent), pod)
 	if changed && err == nil {
 		slog.Info("installed the agent", "image", o.image)
 	}
-	return err
+	return given, err
 }
 
 // sawAgent reports whether this operator has ever read a manifest of the agent's.

@@ -51,6 +51,7 @@ type operator struct {
 	addressHeld time.Time
 	// unjoined is what the last Event said of why this node cannot join.
 	unjoined string
+	mounts   mountTrial
 }
 
 // Run runs the operator until ctx ends.

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -156,7 +157,7 @@ func (b *bridge) adopt(ctx context.Context, etcd *v1alpha1.Etcd) error {
 	}
 	enrolled, err := b.enroll(ctx, nodes)
 	if err == nil && !enrolled {
-		err = awaitNodes(etcd, len(nodes))
+		err = cmp.Or(awaitNodes(etcd, len(nodes)), b.awaitMounts(etcd.Spec.Backup))
 	}
 	if err == nil && !enrolled {
 		_, err = rpc.Adopt.Do(ctx, b.agent, rpc.AdoptRequest{By: plan.ByResource, Spec: etcd.Spec})

@@ -123,7 +123,10 @@ func report(etcd *v1alpha1.Etcd, s snapshot, silent error, v *verdict) v1alpha1.
 		status.Next = "the nodes are checking the spec"
 		set(&status, v1alpha1.Progressing, metav1.ConditionTrue, specPending, status.Next)
 	}
-	meta.SetStatusCondition(&status.Conditions, readiness(etcd, status, s.record, v))
+	ready := readiness(etcd, status, s.record, v)
+	if meta.SetStatusCondition(&status.Conditions, ready); ready.Reason == specOverridden {
+		status.Next = ready.Message
+	}
 	return status
 }
 
