@@ -152,16 +152,17 @@ func TestForeignSnapshots(t *testing.T) {
 	}
 	scrambled := bare[:2*4096] + strings.Repeat("\xff", len(bare)-2*4096)
 	for from, want := range map[string]string{
-		s.File("flipped", strings.ReplaceAll(snapshot, "vvvv", "vvvw")): "altered",
-		s.File("cut", snapshot[:len(snapshot)-7]):                       "truncated",
-		s.File("cut-at-a-page", snapshot[:len(bare)-4096]):              "truncated",
-		s.File("scrambled", scrambled):                                  "damaged",
-		s.File("text", "apiVersion: v1\n"):                              "not an etcd database",
-		s.File("empty", ""):                                             "empty",
-		s.Path("nothing"):                                               "does not exist",
-		s.Path("m1"):                                                    "a running etcd",
-		s.Path("pki"):                                                   "holds no complete backup",
-		s.Path("m1", "member", "snap", "db"):                            "a running etcd",
+		s.File("flipped", strings.ReplaceAll(snapshot, "vvvv", "vvvw")):     "altered",
+		s.File("cut", snapshot[:len(snapshot)-7]):                           "truncated",
+		s.File("cut-at-a-page", snapshot[:len(bare)-4096]):                  "truncated",
+		s.File("scrambled", scrambled):                                      "damaged",
+		s.File("text", "apiVersion: v1\n"):                                  "not an etcd database",
+		s.File("empty", ""):                                                 "empty",
+		s.Path("nothing"):                                                   "does not exist",
+		s.Path("m1"):                                                        "a running etcd",
+		filepath.Dir(filepath.Dir(s.File("fetched/one/"+manifestName, ""))): "such as " + s.Path("fetched", "one"),
+		s.Path("pki"):                                                       "holds no complete backup",
+		s.Path("m1", "member", "snap", "db"):                                "a running etcd",
 	} {
 		_, _, err := s.fetch(Request{From: dest.Location{Path: from}})
 		wantError(t, err, want)

@@ -17,6 +17,8 @@ import (
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"quorate.dev/quorate/internal/backup/dest"
 	"quorate.dev/quorate/internal/core/cluster"
@@ -51,12 +53,12 @@ func ReadIdentities(path string) ([]age.Identity, error) {
 		return nil, fmt.Errorf("cannot read the identity: %w", err)
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxDocument))
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, maxDocument), unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the identity: %w", err)
 	}
 	var clean strings.Builder
-	for line := range strings.Lines(string(bytes.TrimPrefix(text, []byte("\ufeff")))) {
+	for line := range strings.Lines(string(text)) {
 		clean.WriteString(strings.TrimSpace(line) + "\n")
 	}
 	identities, err := age.ParseIdentities(strings.NewReader(clean.String()))

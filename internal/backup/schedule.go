@@ -2,6 +2,7 @@ package backup
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -26,7 +27,7 @@ func ParseSchedule(text string) (cron.Schedule, error) {
 	}
 	schedule, err := cron.ParseStandard(text)
 	if err != nil {
-		return nil, wrong
+		return nil, fmt.Errorf("%w (%.100s)", wrong, err.Error())
 	}
 	if schedule.Next(time.Now()).IsZero() {
 		return nil, errors.New("names a day that never comes")

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -132,7 +134,7 @@ func findInDestination(ctx context.Context, d dest.Destination, r Request) (Sour
 	case len(c.Backups) == 0 && len(c.Damaged) > 0:
 		return nil, errors.New(c.Damaged[len(c.Damaged)-1].Problem)
 	case len(c.Backups) == 0:
-		return nil, fmt.Errorf("%s holds no complete backup", r.From)
+		return nil, noBackupIn(r.From)
 	}
 	base, warnings, err := c.choose(r)
 	if err != nil {
@@ -141,6 +143,16 @@ func findInDestination(ctx context.Context, d dest.Destination, r Request) (Sour
 	s := c.source(d, base, r)
 	s.warnings = warnings
 	return s, nil
+}
+
+// noBackupIn points to a backup that was downloaded or copied into a directory.
+func noBackupIn(at dest.Location) error {
+	if !at.IsS3() {
+		if inside, _ := fs.Glob(os.DirFS(at.Path), "*/"+manifestName); len(inside) > 0 { // Only a malformed pattern fails.
+			return fmt.Errorf("%s is no destination, but has backups in it; name one, such as %s", at, at.Join(path.Dir(inside[len(inside)-1])))
+		}
+	}
+	return fmt.Errorf("%s holds no complete backup", at)
 }
 
 // source returns a backup with all the changes after it.

@@ -56,7 +56,7 @@ func (c *Client) explain(err error) error {
 	case wire.Code() == connect.CodeUnimplemented:
 		return fmt.Errorf("the agent %s is %w", c.where, ErrTooOld)
 	case c.local && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):
-		return TryAgain(fmt.Errorf("%w %s; start one with `quorate agent` or `quorate up`, or name its directory with --dir", ErrNoAgent, c.where))
+		return TryAgain(fmt.Errorf("%w %s; start one with `quorate agent` or `quorate up` (on kubeadm, see the pod quorate-agent), or name its directory with --dir", ErrNoAgent, c.where))
 	case c.local && errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("only the user who runs the agent %s may talk to it: %w", c.where, fs.ErrPermission)
 	}

@@ -41,7 +41,7 @@ func (v *view) cordonedVoters() *problem {
 	}
 	return &problem{
 		reason:  "NodeCordoned",
-		message: "only a repair stops another voter during the cordon of " + names(drained),
+		message: "planned work on the other voters waits for the cordon of " + names(drained) + "; repairs go on",
 		advice:  "end it with `kubectl uncordon` or, if Kubernetes is down or the operator gone, with `quorate maintenance end`",
 	}
 }

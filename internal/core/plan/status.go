@@ -212,6 +212,9 @@ func (v *view) upgradeable() metav1.Condition {
 			fmt.Sprintf("the quorum needs all %d voters that serve", len(filter(voters, v.following))))
 	case len(up)-len(unsteady) <= cluster.Quorum(len(voters)):
 		return v.condition(v1alpha1.Upgradeable, metav1.ConditionFalse, "QuorumAtRisk", "etcd may stop at any moment on "+names(unsteady))
+	// It stays true, or a tool that cordons a node and then asks would never reboot it.
+	case slices.ContainsFunc(voters, cordoned):
+		return v.condition(v1alpha1.Upgradeable, metav1.ConditionTrue, "QuorumSafe", "one node can go down, and the cordon claims that for "+names(filter(voters, cordoned)))
 	}
 	return v.condition(v1alpha1.Upgradeable, metav1.ConditionTrue, "QuorumSafe", "any one node can go down")
 }

@@ -76,10 +76,12 @@ func refused(err error) bool {
 	return apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsUnauthorized(err)
 }
 
+var errNoResource = errors.New("there is no Etcd resource, so quorate has not adopted this cluster, or is not installed")
+
 func (k kube) etcd(ctx context.Context) (v1alpha1.Etcd, error) {
 	etcd, err := fetch[v1alpha1.Etcd](ctx, k.Get().AbsPath("/apis", v1alpha1.APIVersion, "etcds", v1alpha1.Name))
 	if apierrors.IsNotFound(err) {
-		err = fmt.Errorf("there is no Etcd resource, so quorate has not adopted this cluster, or is not installed: %w", err)
+		err = fmt.Errorf("%w: %w", errNoResource, err)
 	}
 	return etcd, err
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,6 +55,9 @@ func (a *app) verbCommand(verb remote.Verb) *cobra.Command {
 		}
 		if needsNode != "" {
 			why := fmt.Sprintf("--%s names a file or an address, which nobody may choose through the API server", needsNode)
+			if needsNode == "identity" {
+				why += "; to keep the key off the nodes, use `kubectl quorate backup download`, and give that to quorate on a Linux machine"
+			}
 			if verb.Argument == remote.Backup {
 				c.Args = a.locateBackup(cmd.Context(), verb, args)
 			}
@@ -100,10 +104,10 @@ func (a *app) runVerb(cmd *cobra.Command, verb remote.Verb, c remote.Command, fi
 	case err == nil || call.began || ctx.Err() != nil:
 		return err
 	case silent(err) && verb.Delivery == remote.Nothing: // On a node, files would not arrive here.
-		return a.printCommand(err.Error(), anyNode, commandLine(cmd, c))
+		return a.printCommand("the API server does not answer: "+err.Error(), anyNode, commandLine(cmd, c))
 	case view == nil || apierrors.IsBadRequest(err):
 		return err
-	case !apierrors.IsForbidden(err):
+	case !apierrors.IsForbidden(err) && !errors.Is(err, errNoResource):
 		a.sayf("warning: this is only what Kubernetes has been told: %s", err)
 	}
 	return view(ctx, a, k, c)

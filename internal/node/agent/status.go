@@ -120,5 +120,8 @@ func (a *agent) idleStatus() v1alpha1.Status {
 		return plan.Unplaced(obs, "Entering", fmt.Sprintf("%s is founding or joining a cluster", a.Name))
 	}
 	a.entering.Unlock()
+	if a.Kubeadm != "" {
+		return plan.Unplaced(obs, "NoCluster", a.Name+" is idle, and leaves etcd to kubeadm until the Etcd resource has it adopted; see `kubectl get etcd`")
+	}
 	return plan.Unplaced(obs, "NoCluster", cmp.Or(a.Name, "this node")+" is idle; found a cluster with `quorate init`, or enter one with `quorate join`")
 }
