@@ -72,7 +72,7 @@ func voterFailsDuringImageChange(l lab) {
 	image := "localhost/lab/etcd:" + tag
 	before := l.settled().Status
 	l.must(l.script("image", "etcd:"+tag, stock.Etcd(l, stock.V36)))
-	keepers, etcds, files := l.running("quorate", "keeper"), l.running("etcd"), l.etcdManifests()
+	agents, keepers, etcds, files := l.running("quorate", "agent"), l.running("quorate", "keeper"), l.running("etcd"), l.etcdManifests()
 	l.patch(`{"etcd":{"image":"` + image + `"}}`)
 
 	var first node
@@ -91,7 +91,9 @@ func voterFailsDuringImageChange(l lab) {
 	if frozen == leader(before) {
 		frozen = l.others(first)[1]
 	}
-	l.signal(frozen, etcds[frozen], "STOP")
+	// Its agent goes too, or it would mend the member by restarting it next.
+	both := process{PID: etcds[frozen].PID + " " + agents[frozen].PID}
+	l.signal(frozen, both, "STOP")
 	l.await("the restart ends in the old pod", func() error {
 		l.same("etcd's manifests", files, l.etcdManifests())
 		status, err := l.status(first)
@@ -104,7 +106,7 @@ func voterFailsDuringImageChange(l lab) {
 	})
 	l.same("the keepers", keepers, l.running("quorate", "keeper"))
 
-	l.signal(frozen, etcds[frozen], "CONT")
+	l.signal(frozen, both, "CONT")
 	l.whileWriting(l.nodes(), func() {
 		l.await("every manifest names the image", func() error {
 			for n, manifest := range l.etcdManifests() {
