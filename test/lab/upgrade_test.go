@@ -176,7 +176,7 @@ func newerFields(l lab) {
 	}
 	definitionOf := func(program string) string {
 		for object := range strings.SplitSeq(l.manifestsOf(program), "\n---\n") {
-			if strings.Contains(object, "kind: CustomResourceDefinition") {
+			if strings.Contains(object, "kind: CustomResourceDefinition") && strings.Contains(object, "name: etcds.quorate.dev") {
 				return object
 			}
 		}
