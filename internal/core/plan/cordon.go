@@ -2,6 +2,8 @@ package plan
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"quorate.dev/quorate/internal/core/cluster"
 )
@@ -13,6 +15,19 @@ import (
 // cordoned reports whether a node is being drained. Once it is leaving, its flag
 // is no longer kept up.
 func cordoned(n *cluster.Node) bool { return n.Cordoned && n.Leaving == "" && !removing(n) }
+
+const (
+	cordonEvent = "NodeCordoned"
+	// evictionRush is how long leadership stays after a cordon. etcd drops writes while it
+	// moves, and one failed eviction fails `kubectl drain`, which evicts at once and then every 5 s.
+	evictionRush = 2 * time.Second
+)
+
+func (v *view) justCordoned(n *cluster.Node) bool {
+	return slices.ContainsFunc(v.rec.Events, func(e cluster.Event) bool {
+		return e.Kind == cordonEvent && e.Node == n.Name && v.since(e.Time).Abs() < evictionRush
+	})
+}
 
 // cordonHolds says which cordon keeps a node's voter in service, or returns nothing.
 func (v *view) cordonHolds(n *cluster.Node) string {

@@ -42,6 +42,9 @@ func (a *admission) followNodes(seen KubernetesNodes) error {
 		if k.UID != "" {
 			n.Object = cluster.NodeObject{UID: k.UID, SeenIn: seen.Cluster}
 		}
+		if k.Cordoned && !n.Cordoned {
+			a.note(cordonEvent, n, "%s is cordoned", n.Name)
+		}
 		n.Cordoned = k.Cordoned
 	}
 	if slices.Equal(a.Nodes, a.v.rec.Nodes) {

@@ -239,3 +239,17 @@ func TestACordonedNodeIsNotReplaced(t *testing.T) {
 	cordon(false)
 	c.next("remove member 2 of n2")
 }
+
+func TestLeadershipStaysForADrainsFirstEvictions(t *testing.T) {
+	c := newControlPlane(t)
+	nodes := plan.KubernetesNodes{Cluster: c.rec.Epoch.Cluster, Nodes: []plan.KubernetesNode{{Node: "n1", UID: "a", Cordoned: true}}}
+	rec, _, err := plan.Admit(c.rec, &c.obs, plan.Request{Nodes: &nodes})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.write(rec)
+	c.obs.At = c.obs.At.Add(time.Second)
+	c.next("nothing to do")
+	c.obs.At = c.obs.At.Add(1500 * time.Millisecond)
+	c.next("n1 is cordoned")
+}

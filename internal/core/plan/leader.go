@@ -53,7 +53,7 @@ func (v *view) stepAside(n *cluster.Node) *Decision {
 // that is sound in every way.
 func (v *view) relieveLeader() *Decision {
 	from := v.leader
-	if !cordoned(from) && !v.arbiter(from) {
+	if !cordoned(from) && !v.arbiter(from) || v.justCordoned(from) {
 		return nil
 	}
 	why, fit := "is cordoned", filter(v.successors(from), not(cordoned))
