@@ -42,18 +42,24 @@ func (b *bridge) keepKubeadmConfig(ctx context.Context) {
 	wg.Go(func() { _ = watched.Start(ctx) }) // It fails only if it is started twice.
 	watched.WaitForCacheSync(ctx)
 
+	var soundVersion string
+	var soundAt cluster.Position
 	b.repeat(ctx, job{"keep kubeadm-config true", passTimeout, func(ctx context.Context) error {
 		var config corev1.ConfigMap
 		if err := watched.Get(ctx, key, &config); err != nil {
 			return client.IgnoreNotFound(err)
 		}
 		known := b.known.Load()
-		if known == nil {
+		if known == nil || config.ResourceVersion == soundVersion && known.record.Position() == soundAt {
 			return nil
 		}
 		changed, err := editKubeadmConfig(&config, known.record)
-		if err != nil || !changed {
+		if err != nil {
 			return err
+		}
+		if !changed {
+			soundVersion, soundAt = config.ResourceVersion, known.record.Position()
+			return nil
 		}
 		slog.Info("updating kubeadm-config")
 		return b.kube.Update(ctx, &config)

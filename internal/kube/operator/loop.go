@@ -13,6 +13,8 @@ import (
 const (
 	// period is how often a job looks at the agent, which has nothing to watch.
 	period = time.Second
+	// restPeriod is for a job that every change wakes, and that otherwise waits only for time to pass.
+	restPeriod = 5 * time.Second
 	// breather keeps a job from spinning on the changes that it makes itself.
 	breather = 50 * time.Millisecond
 	// passTimeout bounds a job's calls, apart from those that name their own deadline.
@@ -28,7 +30,10 @@ type job struct {
 
 // repeat runs a job whenever something in Kubernetes changes, and at least once
 // a period. An error is logged when it is new.
-func (o *operator) repeat(ctx context.Context, j job) {
+func (o *operator) repeat(ctx context.Context, j job) { o.repeatEvery(ctx, period, j) }
+
+// repeatEvery is repeat with a longer pause after a pass that has succeeded.
+func (o *operator) repeatEvery(ctx context.Context, pause time.Duration, j job) {
 	var logged string
 	for ctx.Err() == nil {
 		changed := o.kube.changes.Next()
@@ -45,6 +50,10 @@ func (o *operator) repeat(ctx context.Context, j job) {
 			slog.Warn("cannot "+j.name, "cause", err)
 		}
 		pace.Sleep(ctx, breather)
-		pace.Await(ctx, changed, period-breather)
+		if err == nil {
+			pace.Await(ctx, changed, pause-breather)
+		} else {
+			pace.Await(ctx, changed, period-breather)
+		}
 	}
 }

@@ -52,6 +52,7 @@ type operator struct {
 	// unjoined is what the last Event said of why this node cannot join.
 	unjoined string
 	mounts   mountTrial
+	files    manifestCache
 }
 
 // Run runs the operator until ctx ends.
@@ -105,7 +106,6 @@ func (o *operator) lead(ctx context.Context) {
 	for _, j := range []job{
 		{"carry the spec", applyTimeout, b.syncSpec},
 		{"carry the Nodes", passTimeout, (&nodeCarrier{operator: o}).sync},
-		{"report the status", passTimeout, b.syncStatus},
 		{"follow a change", applyTimeout, b.followChange},
 		{"record Events", passTimeout, (&eventCarrier{operator: o, recorded: map[string]time.Time{}}).sync},
 		{"publish endpoints", passTimeout, (&publisher{bridge: b}).sync},
@@ -113,8 +113,10 @@ func (o *operator) lead(ctx context.Context) {
 		{"give out operations", passTimeout, (&dispatcher{bridge: b}).sync},
 		{"publish the ClusterOperator", passTimeout, (&clusterOperatorPublisher{bridge: b}).sync},
 	} {
-		wg.Go(func() { o.repeat(ctx, j) })
+		wg.Go(func() { o.repeatEvery(ctx, restPeriod, j) })
 	}
+	// This one wakes the others when the record or the status changes.
+	wg.Go(func() { o.repeat(ctx, job{"report the status", passTimeout, b.syncStatus}) })
 	wg.Go(func() { b.keepKubeadmConfig(ctx) })
 	wg.Wait()
 }

@@ -53,6 +53,11 @@ func ReadPod(path string) (*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ParsePod(path, data)
+}
+
+// ParsePod is ReadPod, for a file that has been read.
+func ParsePod(path string, data []byte) (*corev1.Pod, error) {
 	pod := new(corev1.Pod)
 	if err := yaml.Unmarshal(data, pod); err != nil {
 		return nil, fmt.Errorf("%s is not a pod manifest: %w", path, err)
