@@ -24,19 +24,23 @@ func waitDegradedFor(n *harness.Node, reason string) harness.Status {
 }
 
 // killAtNewLog kills a node's etcd each time that it has made a log in place of
-// the labelled one, as the kernel would for memory.
-func killAtNewLog(t *testing.T, n *harness.Node, times int) {
+// the labelled one, as the kernel would for memory. It returns the most crashes in a row
+// that the keeper has counted: the count begins anew if the member is replaced meanwhile.
+func killAtNewLog(t *testing.T, n *harness.Node, times int) (crashes int) {
 	t.Helper()
 	for killed, deadline := 0, time.Now().Add(harness.Patience); times > 0; time.Sleep(200 * time.Microsecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("etcd makes no new log on %s, whose keeper says %+v", n, n.Keeper())
 		}
-		if pid := n.Keeper().EtcdPID; pid != 0 && pid != killed && !isLabelled(n.DataDir) && datadir.OS.InUse(n.DataDir) {
+		k := n.Keeper()
+		crashes = max(crashes, k.Crashes)
+		if pid := k.EtcdPID; pid != 0 && pid != killed && !isLabelled(n.DataDir) && datadir.OS.InUse(n.DataDir) {
 			if _, err := os.Stat(datadir.WAL(n.DataDir)); err == nil && syscall.Kill(pid, syscall.SIGKILL) == nil {
 				killed, times = pid, times-1
 			}
 		}
 	}
+	return crashes
 }
 
 func TestLogsThatNeverServedPushOutNoArchive(t *testing.T) {
@@ -53,9 +57,8 @@ func TestLogsThatNeverServedPushOutNoArchive(t *testing.T) {
 	survivor.Must("recover", "--yes")
 
 	holder.Start()
-	killAtNewLog(t, holder, 2*datadir.KeptArchives)
-	if k := holder.Keeper(); k.Crashes < 2 {
-		t.Errorf("the retries do not back off: %+v", k)
+	if crashes := killAtNewLog(t, holder, 2*datadir.KeptArchives); crashes < 2 {
+		t.Errorf("the retries do not back off: the keeper counted %d crashes in a row", crashes)
 	}
 	other.Start()
 	c.WaitVoters(c.Nodes()...)
