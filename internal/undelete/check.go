@@ -32,10 +32,10 @@ func (r *Run) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	keys, stayed := slices.Collect(maps.Keys(r.created)), make(map[string]bool, len(r.created))
+	keys, stayed := slices.Collect(maps.Keys(r.wroteAt)), make(map[string]bool, len(r.wroteAt))
 	err = member.GetMany(ctx, keys, revision, func(kv *mvccpb.KeyValue) error {
 		key := string(kv.GetKey())
-		stayed[key] = (r.created[key] == 0 || kv.GetCreateRevision() == r.created[key]) && !registry.Terminating(kv.GetKey(), kv.GetValue())
+		stayed[key] = (r.wroteAt[key] == 0 || kv.GetCreateRevision() <= r.wroteAt[key]) && !registry.Terminating(kv.GetKey(), kv.GetValue())
 		return nil
 	})
 	if err != nil {

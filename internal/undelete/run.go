@@ -64,14 +64,14 @@ type Run struct {
 	Header
 	progress
 	member func() (*etcd.Client, error)
-	// created has the create revision of each key that was written, or zero if an earlier agent did that.
-	created map[string]int64
+	// wroteAt has the revision at which each key was written, or zero if an earlier agent did that.
+	wroteAt map[string]int64
 }
 
 // Run carries the plan out, from where an earlier try has left it, and checks what has stayed.
 // The plan is removed unless ctx ends.
 func (p Plan) Run(ctx context.Context, member func() (*etcd.Client, error)) (run *Run, err error) {
-	run = &Run{member: member, created: map[string]int64{}}
+	run = &Run{member: member, wroteAt: map[string]int64{}}
 	defer func() {
 		if ctx.Err() == nil {
 			p.Remove()
@@ -141,7 +141,7 @@ func (r *Run) writeAll(ctx context.Context, steps *reader, log *json.Encoder) er
 func (r *Run) skip(step Step) {
 	for _, w := range step.Writes {
 		if r.Taken.Count+r.Refused.Count == 0 {
-			r.created[w.Key] = 0
+			r.wroteAt[w.Key] = 0
 		}
 	}
 }
@@ -165,7 +165,7 @@ func (r *Run) write(ctx context.Context, batch []Step) error {
 		}
 		for _, step := range batch {
 			for _, w := range step.Writes {
-				r.wrote(w.Key, w.Replaces, reply.GetHeader().GetRevision())
+				r.wrote(w.Key, reply.GetHeader().GetRevision())
 			}
 		}
 		break
@@ -173,11 +173,9 @@ func (r *Run) write(ctx context.Context, batch []Step) error {
 	return nil
 }
 
-func (r *Run) wrote(key string, replaced, revision int64) {
-	if r.Written++; replaced != 0 {
-		revision = replaced
-	}
-	r.created[key] = revision
+func (r *Run) wrote(key string, revision int64) {
+	r.Written++
+	r.wroteAt[key] = revision
 }
 
 func (r *Run) writeHalves(ctx context.Context, batch []Step) error {
@@ -191,7 +189,7 @@ func (r *Run) writeHalves(ctx context.Context, batch []Step) error {
 	if err := r.write(ctx, halves[0]); err != nil {
 		return err
 	}
-	if _, leads := r.created[batch[0].Writes[0].Key]; len(batch) == 1 && !leads {
+	if _, leads := r.wroteAt[batch[0].Writes[0].Key]; len(batch) == 1 && !leads {
 		for _, w := range halves[1][0].Writes {
 			r.Taken.add(w.Key)
 		}
@@ -204,8 +202,8 @@ func (r *Run) writeHalves(ctx context.Context, batch []Step) error {
 // tell does a failure say what is there.
 func transaction(batch []Step, empty *etcd.Span, tell bool) *pb.TxnRequest {
 	txn := new(pb.TxnRequest)
-	guard := func(key, end []byte, created int64) {
-		txn.Compare = append(txn.Compare, &pb.Compare{Key: key, RangeEnd: end, Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: created}})
+	guard := func(key, end []byte, modified int64) {
+		txn.Compare = append(txn.Compare, &pb.Compare{Key: key, RangeEnd: end, Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: modified}})
 	}
 	if empty != nil {
 		guard([]byte(empty.From), []byte(empty.To), 0)
@@ -247,13 +245,13 @@ func (r *Run) withoutTaken(batch []Step, found []*pb.ResponseOp) (rest []Step) {
 				now = kvs[0]
 			}
 			switch {
-			case now != nil && now.GetCreateRevision() != w.Replaces && bytes.Equal(now.GetValue(), w.Value):
-				r.wrote(w.Key, 0, now.GetCreateRevision())
-			case headless || now != nil && now.GetCreateRevision() != w.Replaces:
+			case now != nil && now.GetModRevision() != w.Replaces && bytes.Equal(now.GetValue(), w.Value):
+				r.wrote(w.Key, now.GetModRevision())
+			case headless || now != nil && now.GetModRevision() != w.Replaces:
 				r.Taken.add(w.Key)
 				headless = headless || i == 0
 			default:
-				w.Replaces = now.GetCreateRevision()
+				w.Replaces = now.GetModRevision()
 				open = append(open, w)
 			}
 		}

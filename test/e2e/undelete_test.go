@@ -190,3 +190,53 @@ func TestUndeleteResumesAndOverwritesNothing(t *testing.T) {
 		t.Errorf("the plan is kept: %v", left)
 	}
 }
+
+// An agent that dies between a transaction and its note of it sends that transaction again.
+func TestUndeleteOverwritesOnlyWhatThePreviewSaw(t *testing.T) {
+	t.Parallel()
+	const count = 2000
+	c := harness.Start(t, 1, `etcd: {extraArgs: {max-txn-ops: "10"}}`)
+	k := keys{c.Any(), t}
+	name := func(i int) string { return fmt.Sprintf("/many/%04d", i) }
+	fill := func(value string) (revision int64) {
+		for i := 0; i < count; i += 10 {
+			var puts []clientv3.Op
+			for j := range 10 {
+				puts = append(puts, clientv3.OpPut(name(i+j), value))
+			}
+			revision = k.do(puts...)
+		}
+		return revision
+	}
+	good := fill("good")
+	first := k.Client().Watch(t.Context(), name(0), clientv3.WithRev(fill("bad")+1))
+	command := k.Go("undelete", "--prefix=/many/", fmt.Sprint("--at-revision=", good), "--overwrite", "--yes")
+	<-first
+	k.Kill(harness.Agent)
+	k.are(name(count-1), "=bad")
+	notes, _ := filepath.Glob(filepath.Join(string(k.Dir), "undelete", "*", "progress"))
+	if len(notes) != 1 {
+		t.Fatalf("the notes of progress are %v", notes)
+	}
+	harness.Check(t, os.Truncate(notes[0], 0))
+	k.do(clientv3.OpPut(name(0), "newer"), clientv3.OpPut(name(count-1), "newer"))
+	k.Start()
+	command.Wait()
+	harness.Eventually(t, "the operation has ended", func() error {
+		if op := harness.JSON[[]rpc.Operation](k.Node, "operations")[0]; op.Result != rpc.Succeeded || op.Undeleted.Written != count-2 || op.Undeleted.Taken.Count != 2 || op.Undeleted.Gone.Count != 0 {
+			return fmt.Errorf("%+v", op)
+		}
+		return nil
+	})
+	all, err := k.Client().Get(t.Context(), "/many/", clientv3.WithPrefix())
+	harness.Check(t, err)
+	for i, kv := range all.Kvs {
+		want := "good"
+		if i == 0 || i == count-1 {
+			want = "newer"
+		}
+		if string(kv.Value) != want || i > 0 && kv.Version != 3 {
+			t.Fatalf("key %d is %v", i, kv)
+		}
+	}
+}

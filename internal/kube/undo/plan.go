@@ -34,7 +34,7 @@ type Item struct {
 	loss *timeline.Loss
 	// needed is set if it was not asked for, and so overwrites nothing.
 	needed bool
-	// replaces is the create revision of the key that exists.
+	// replaces is the revision of the value that exists.
 	replaces int64
 	// object is nil for a plain key, and for one that cannot be read.
 	object *object
@@ -164,7 +164,7 @@ func (p *Plan) judgeKeys(ctx context.Context, items []*Item) error {
 func (p *Plan) judgeExisting(item *Item, kv *mvccpb.KeyValue) error {
 	old, err := p.past.Value(item.loss.Version)
 	plain, _ := p.past.Keys.open(kv.GetKey(), kv.GetValue())
-	switch item.replaces = kv.GetCreateRevision(); {
+	switch item.replaces = kv.GetModRevision(); {
 	case bytes.Equal(old, kv.GetValue()) && item.loss.Known():
 		item.refuse(LeftAlone, "it exists, as it was")
 	case item.needed:
