@@ -4,10 +4,12 @@ package bench
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"quorate.dev/quorate/test/support/harness"
 )
@@ -30,6 +32,7 @@ func manyNodes(t *testing.T) {
 			})
 			nodes[0].Must("wait")
 			cost := idleCost(t, c)
+			awaitOwnPrograms(t, nodes)
 			return append([]float64{grown, seconds(func() { nodes[0].Must("restart") })}, cost...)
 		}
 	}
@@ -43,6 +46,21 @@ func manyNodes(t *testing.T) {
 		},
 		quorate:  measure(10),
 		baseline: measure(3),
+	})
+}
+
+// awaitOwnPrograms waits out the last work of a founding: half a minute after it, each
+// node copies the program that it had only linked.
+func awaitOwnPrograms(t *testing.T, nodes []*harness.Node) {
+	harness.Eventually(t, "each node has its own copy of etcd", func() error {
+		for _, n := range nodes {
+			pins, _ := filepath.Glob(filepath.Join(n.Dir.Pinned(), "*", "etcd"))
+			var file unix.Stat_t
+			if len(pins) != 1 || unix.Stat(pins[0], &file) != nil || file.Nlink != 1 {
+				return fmt.Errorf("%s has %v, with %d links", n.Name, pins, file.Nlink)
+			}
+		}
+		return nil
 	})
 }
 

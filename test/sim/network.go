@@ -31,6 +31,7 @@ func (p *process) send(ctx context.Context, to cluster.Address, name string, del
 	if p.dead {
 		return errKilled
 	}
+	from.calls++
 	done := make(chan error, 1)
 	if name += p.what + to.Host; n != nil {
 		w.spawn(func() {

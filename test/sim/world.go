@@ -92,6 +92,8 @@ type node struct {
 	address cluster.Address
 	peerURL string
 	skew    atomic.Int64
+	// calls counts those that its processes have made.
+	calls int
 	// delay is added to each round trip to it.
 	delay time.Duration
 	// gone marks a machine that never comes back, and old one whose quorate is of the first level.
@@ -248,7 +250,10 @@ func (n *node) moveTo(host string) {
 	n.peerURL = n.address.PeerURL()
 }
 
-func (n *node) clock() time.Time { return time.Now().Add(time.Duration(n.skew.Load())) }
+// clock differs a little from node to node, or they would all look at the same instants.
+func (n *node) clock() time.Time {
+	return time.Now().Add(time.Duration(n.skew.Load()) + time.Duration(n.index*379%900)*time.Millisecond)
+}
 
 func (n *node) level() cluster.Level {
 	if n.old {

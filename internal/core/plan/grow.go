@@ -181,7 +181,7 @@ func (v *view) awaitLearner(n *cluster.Node) *Decision {
 	}
 	d := v.act(Action{Kind: Nudge}, "waiting for learner %s, which is %s", n.Name, why)
 	if v.since(n.Since).Abs() < 250*time.Millisecond {
-		d.Action = nil
+		d.Action, d.Announced = nil, v.starts(n)
 	}
 	return d
 }

@@ -41,6 +41,8 @@ type Decision struct {
 	Says string
 	// Due means that work is under way, or waits for something that will pass.
 	Due bool
+	// Announced means that a node will say when the wait is over, so it need not be polled.
+	Announced bool
 	// Stuck means that a person is needed.
 	Stuck bool
 	// AnyRecord means that the action is right even if a newer record exists.

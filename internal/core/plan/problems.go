@@ -177,7 +177,11 @@ func (v *view) ailingNodes() (found []*problem) {
 	for _, n := range prefer(filter(v.all, not(v.held)), (*cluster.Node).Votes) {
 		off := v.agent(n) == nil && (n.Member == 0 || v.unhealthy(n))
 		if ailment := v.ailment(n); ailment != "" && !off {
-			found = append(found, &problem{reason: "NodeNeedsAttention", message: n.Name + ": " + ailment, advice: "run `quorate doctor` on " + n.Name})
+			advice := "run `quorate doctor` on " + n.Name
+			if v.agent(n) == nil {
+				advice = fmt.Sprintf("start the agent on %s, or run `quorate doctor` there", n.Name)
+			}
+			found = append(found, &problem{reason: "NodeNeedsAttention", message: n.Name + ": " + ailment, advice: advice})
 		}
 	}
 	return found

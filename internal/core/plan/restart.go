@@ -208,7 +208,9 @@ func (v *view) carryOnRestart(n *cluster.Node) *Decision {
 	if d := v.stepAside(n); d != nil {
 		return d
 	}
-	return actOn(n, Action{Kind: Restart, Duty: restartDuty(v.rec, n, step.Number, step.Revision)}, "%s", v.describe(step))
+	d := actOn(n, Action{Kind: Restart, Duty: restartDuty(v.rec, n, step.Number, step.Revision)}, "%s", v.describe(step))
+	d.Announced = true
+	return d
 }
 
 // waitOrPutOff holds the slot through a moment's doubt, but not through an outage.
@@ -223,7 +225,15 @@ func (v *view) awaitRestart(n *cluster.Node) *Decision {
 	if _, why := v.health(n); v.unhealthy(n) {
 		return wait("waiting for %s to come back from its restart: %s", n.Name, why)
 	}
-	return wait("waiting for %s to serve with revision %d", n.Name, v.agent(n).Duty.Revision)
+	d := wait("waiting for %s to serve with revision %d", n.Name, v.agent(n).Duty.Revision)
+	d.Announced = v.starts(n)
+	return d
+}
+
+// starts reports whether a node's keeper has yet to say that the ordered etcd serves.
+func (v *view) starts(n *cluster.Node) bool {
+	k := v.keeper(n)
+	return k != nil && (k.Run < v.agent(n).Duty.Run || k.State != cluster.KeeperRunning)
 }
 
 // syncRestarts ends each restart that a node has taken, in success or failure,

@@ -112,8 +112,7 @@ func (t *backups) othersViews(ctx context.Context, view rpc.Call[none, dest.View
 
 // assignBackups follows the planner. Every node notes how high a restore must begin.
 func (t *backups) assignBackups(r *round) {
-	t.epochs.NoteRevision(r.obs.Nodes[t.identity.ID].Etcd)
-	t.moments.note(r.rec.Epoch.Cluster, r.obs, t.Clock.Now())
+	t.noteRevisions(r.rec.Record, r.obs)
 	for id, seen := range r.obs.Nodes {
 		if seen.Agent != nil {
 			t.levels.Store(id, seen.Agent.Level.OrFirst())
@@ -125,6 +124,11 @@ func (t *backups) assignBackups(r *round) {
 		duty.Follows = !t.took
 	}
 	t.service.Assign(t.ctx, duty)
+}
+
+func (t *backups) noteRevisions(rec *cluster.Record, obs *cluster.Observation) {
+	t.epochs.NoteRevision(obs.Nodes[t.identity.ID].Etcd)
+	t.moments.note(rec.Epoch.Cluster, obs, t.Clock.Now())
 }
 
 func (t *backups) createBackup(ctx context.Context, _ none) (rpc.CreatedBackup, error) {

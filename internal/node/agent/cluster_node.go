@@ -107,7 +107,7 @@ func (t *clusterNode) serve() error {
 		watch := &keeperWatch{t.membership, t.reporter}
 		for _, loop := range []func(){
 			watch.run, t.reconcileLoop, t.rollbackLoop, t.watchKeeper, t.notifyLoop, t.journalLoop, t.hashLoop, t.podLoop, t.fenceLoop, t.serveMetrics,
-			t.issuedLoop, t.spreadLoop, t.roleLoop, func() { t.care.Run(t.ctx, t.serving) },
+			t.patrolLoop, t.issuedLoop, t.spreadLoop, t.roleLoop, func() { t.care.Run(t.ctx, t.serving) },
 		} {
 			t.loops.Go(loop)
 		}

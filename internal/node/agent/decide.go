@@ -17,8 +17,6 @@ const (
 	heartbeat = time.Second
 	// eager is the first pause while work waits for etcd, which announces nothing.
 	eager = 5 * time.Millisecond
-	// aloof is how long a node lets another's step go on before it looks.
-	aloof = 100 * time.Millisecond
 )
 
 // coordinator looks at the cluster and does what the planner says. Beside the leader
@@ -46,8 +44,10 @@ func (t *coordinator) decideLoop() error {
 		if err := t.checkClone(rec); err != nil {
 			return err
 		}
-		t.summoned.Store(false)
+		summoned, before := t.summoned.Swap(false), t.reporter.decided.Load()
 		r, d, err := t.decide()
+		seen := t.reporter.get()
+		t.rouse(before, r, summoned)
 		if (err == nil || d.AnyRecord) && d.Action != nil && d.By == t.identity.ID {
 			err = t.act(r, d)
 		}
@@ -61,42 +61,25 @@ func (t *coordinator) decideLoop() error {
 		}
 		// Those with no part in the work only keep an eye on it.
 		involved := r.coordinates() || d.By == t.identity.ID || r.leader == nil || d.By == "" && rec.Step != nil && rec.Step.Node == t.identity.ID
-		if pause = min(pause*3/2, heartbeat/4); !involved || !d.Due && err == nil {
+		wait := t.Clock.UntilBeat(heartbeat)
+		switch {
+		case r.calm && err == nil:
+			wait += rest(rec) - heartbeat
+		case !involved || !d.Due && err == nil:
 			pause = heartbeat
+		case err == nil && d.Announced && (d.Action == nil || d.By != t.identity.ID):
+			wait, pause = heartbeat/4, eager
+		default:
+			pause = min(pause*3/2, heartbeat/4)
+			wait = pause
 		}
-		if !pace.Await(t.ctx, wake, pause) {
+		if !pace.Await(t.ctx, wake, wait) {
 			return nil
 		}
 		if !involved {
-			t.standAside(r)
+			t.standAside(r, seen)
 		}
 	}
-}
-
-// standAside holds back the round after r while the work is other nodes'.
-// Otherwise each record would have every node probe every other, just when the
-// step needs them to answer quickly.
-func (t *coordinator) standAside(r *round) {
-	for began := time.Now(); ; {
-		wake := t.changed.Next()
-		rec := t.replica.Get().Record
-		if t.summoned.Load() || t.self(rec) == nil || rec.Released || rec.Step != nil && rec.Step.Node == t.identity.ID {
-			return
-		}
-		left := spacing(rec) - t.Clock.Since(r.began)
-		if rec.Step != nil {
-			left = max(left, aloof-time.Since(began))
-		}
-		if left <= 0 || !pace.Await(t.ctx, wake, left) {
-			return
-		}
-	}
-}
-
-// spacing is the least time between an onlooker's rounds. It grows with the
-// cluster, since each node more adds both a round and a probe to every round.
-func spacing(rec *cluster.Record) time.Duration {
-	return min(aloof*time.Duration(max(len(rec.Nodes)-3, 0)), heartbeat)
 }
 
 // decide makes one round, and writes the record if that is what it calls for.
@@ -105,6 +88,7 @@ func (t *coordinator) decide() (*round, plan.Decision, error) {
 	defer t.turn.Unlock()
 	r := t.look()
 	d := plan.Next(r.rec.Record, r.obs)
+	r.calm = rest(r.rec.Record) > heartbeat && !d.Due && plan.Calm(r.rec.Record, r.obs)
 	t.reporter.remember(r)
 	t.backups.assignBackups(r)
 	if err := t.catchUp(r); err != nil || !r.coordinates() {

@@ -13,7 +13,7 @@ const roleCheck = 3 * time.Second
 // roleLoop has the node report when etcd's authentication denies it the role root.
 // etcd answers most probes for any user, so they would not show that.
 func (t *reporter) roleLoop() {
-	for pause := heartbeat; pace.Sleep(t.ctx, pause); {
+	for pause := heartbeat; pace.Beat(t.ctx, pause); {
 		r := t.decided.Load()
 		if r == nil {
 			continue

@@ -67,7 +67,7 @@ func (h *dirLock) openSocket() error {
 // guard notices files that vanish under the agent. Otherwise the node would look
 // healthy, answer no command, and not survive the agent's next restart.
 func (h *dirLock) guard() error {
-	for pace.Sleep(h.life, heartbeat) {
+	for pace.Beat(h.life, heartbeat) {
 		// A node that enters or leaves a cluster adds and removes files itself.
 		if !h.entering.TryLock() {
 			continue

@@ -31,7 +31,7 @@ func (t *clusterNode) newEpochs() *epoch.Node {
 
 // fenceLoop keeps the node from staying stopped for an attempt that is over.
 func (t *membership) fenceLoop() {
-	for pace.Sleep(t.ctx, heartbeat) {
+	for pace.Beat(t.ctx, heartbeat) {
 		if err := t.epochs.Review(); err != nil {
 			slog.Warn("cannot end a restore or recovery", "error", err)
 		}

@@ -20,7 +20,7 @@ const hashTimeout = 2 * time.Minute
 // reported only when two checks in a row show one.
 func (t *coordinator) hashLoop() {
 	checked, doubt := time.Now(), false
-	for pace.Sleep(t.ctx, heartbeat) {
+	for pace.Beat(t.ctx, heartbeat) {
 		r, last := t.reporter.decided.Load(), t.reporter.get().hashes
 		if r == nil {
 			continue

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"log/slog"
-	"time"
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/core/plan"
@@ -49,7 +48,7 @@ func (t *keeperWatch) run() {
 				noted = *status
 			}
 		}
-		if !pace.Sleep(t.ctx, time.Second) {
+		if !pace.Beat(t.ctx, heartbeat) {
 			return
 		}
 	}

@@ -46,6 +46,8 @@ type round struct {
 	obs   *cluster.Observation
 	// leader is nil unless the leader answered.
 	leader *cluster.Node
+	// calm is set if a patrol will do in place of the next rounds.
+	calm bool
 }
 
 func (t *membership) look() *round {

@@ -3,6 +3,8 @@ package keeper
 import (
 	"context"
 	"time"
+
+	"quorate.dev/quorate/internal/sys/pace"
 )
 
 // pulse is the time between looks at a running etcd.
@@ -28,6 +30,7 @@ func (v Vitals) working() bool {
 
 // monitor sends the vitals of each pulse, until the process ends.
 func monitor(p Process, out chan<- Vitals) {
+	time.Sleep(pace.UntilBeat(pulse) % pulse) // So that it wakes with the keeper's other loops.
 	ticks := time.NewTicker(pulse)
 	defer ticks.Stop()
 	var before Vitals

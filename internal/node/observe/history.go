@@ -15,6 +15,8 @@ type history struct {
 	// hint is where the node last said it was, foundAt where its agent last
 	// answered, and listensAt where its keeper last started etcd.
 	hint, foundAt, listensAt cluster.Address
+	// probed is when the node last asked for this one's report.
+	probed time.Time
 	// asRecorded has etcd looked for at the record's address instead.
 	asRecorded bool
 
@@ -87,6 +89,8 @@ func (h *history) sighted(s *cluster.Sighting, obs *cluster.Observation, timeout
 // trail follows the probes of one target.
 type trail struct {
 	inFlight int
+	// called is set if the target has been heard from since the last probe began.
+	called bool
 	// latest is when the newest probe to have ended began.
 	latest  time.Time
 	silence cluster.Silence

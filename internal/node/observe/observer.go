@@ -60,17 +60,48 @@ type round struct {
 	caller    rpc.Caller
 	sightings map[cluster.NodeID]cluster.Sighting
 	list      *cluster.MemberList
+	// sample is nil if the round probes everything.
+	sample *sample
 	// awaited are the probes that are expected to succeed, and all adds the rest.
 	awaited, all sync.WaitGroup
 }
 
+// sample names the agent and the member that are probed beside the observer's own member.
+type sample struct{ agent, member cluster.NodeID }
+
+func (r *round) coversAgent(id cluster.NodeID) bool { return r.sample == nil || id == r.sample.agent }
+
+func (r *round) coversMember(id cluster.NodeID) bool { return r.lists(id) || id == r.sample.member }
+
+// lists reports whether a member is asked for a linearizable read too.
+func (r *round) lists(id cluster.NodeID) bool { return r.sample == nil || id == r.caller.Node }
+
 // Observe probes the nodes of a record. Whatever hangs delays it by an election
 // timeout, or a second if that is longer.
 func (o *Observer) Observe(rec *cluster.Record) *cluster.Observation {
+	return o.conclude(o.ask(rec, nil), o.Self())
+}
+
+// Sample probes the observer's own member, and one other agent and member. The result holds
+// their answers and nothing else, so it must not be planned from.
+func (o *Observer) Sample(rec *cluster.Record, agent, member cluster.NodeID) *cluster.Observation {
+	r := o.ask(rec, &sample{agent, member})
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	obs := &cluster.Observation{At: o.Clock.Now(), Self: r.caller.Node, List: r.list, Nodes: maps.Clone(r.sightings)}
+	for id, s := range obs.Nodes {
+		if h := o.history(id); s.Etcd != nil && h.member == s.Etcd.Member {
+			h.marks.note(obs.At, s.Etcd.Committed, r.timeout/2)
+		}
+	}
+	return obs
+}
+
+func (o *Observer) ask(rec *cluster.Record, only *sample) *round {
 	self := o.Self()
 	r := &round{
-		began: o.Clock.Now(), timeout: rec.Stretch(probeTimeout), rec: rec,
-		caller: rpc.Caller{Node: self.Node, Address: self.Address}, sightings: map[cluster.NodeID]cluster.Sighting{},
+		began: o.Clock.Now(), timeout: rec.Stretch(probeTimeout), rec: rec, sample: only,
+		caller: rpc.Caller{Node: self.Node, Address: self.Address}, sightings: map[cluster.NodeID]cluster.Sighting{self.Node: {Agent: &self}},
 	}
 	o.launch(r, self)
 	r.awaited.Wait()
@@ -80,7 +111,7 @@ func (o *Observer) Observe(rec *cluster.Record) *cluster.Observation {
 	case <-finished:
 	case <-time.After(glance - o.Clock.Since(r.began)):
 	}
-	return o.conclude(r, o.Self())
+	return r
 }
 
 func (o *Observer) launch(r *round, self cluster.Report) {
@@ -107,14 +138,18 @@ func (o *Observer) launch(r *round, self cluster.Report) {
 		}
 		if n.ID == self.Node {
 			h.heard(&self)
-		} else if !n.Agentless {
+		} else if !n.Agentless && r.coversAgent(n.ID) {
 			address := h.agentAddress(n)
 			o.probe(r, h.agent, func(ctx context.Context) error { return o.probeAgent(ctx, r, n, h, address) })
 		}
-		h.lookElsewhere()
+		if r.coversMember(n.ID) {
+			h.lookElsewhere()
+		}
 		if address := h.etcdAddress(n); n.Member != 0 && !address.IsZero() {
 			addresses = append(addresses, address)
-			o.probe(r, h.etcd, func(ctx context.Context) error { return o.probeMember(ctx, r, n, address) })
+			if r.coversMember(n.ID) {
+				o.probe(r, h.etcd, func(ctx context.Context) error { return o.probeMember(ctx, r, n, address) })
+			}
 		}
 	}
 	o.Members.Keep(addresses)
@@ -127,14 +162,16 @@ func (o *Observer) history(id cluster.NodeID) *history {
 	return o.nodes[id]
 }
 
-// probe starts a probe, unless a silent target already has one on its way. The
+// probe starts a probe, unless a silent target already has one on its way. One that has
+// called since gets a second, as the first may have been sent while it was off. The
 // caller holds the lock.
 func (o *Observer) probe(r *round, t *trail, ask func(context.Context) error) {
 	expected := t.silence.Since.IsZero()
-	if !expected && t.inFlight > 0 {
+	if !expected && (t.inFlight > 1 || t.inFlight == 1 && !t.called) {
 		return
 	}
 	t.inFlight++
+	t.called = false
 	if expected {
 		r.awaited.Add(1)
 	}
@@ -188,8 +225,15 @@ func (o *Observer) Hint(caller rpc.Caller) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if h := o.nodes[caller.Node]; h != nil {
-		h.hint = caller.Address
+		h.hint, h.probed, h.agent.called = caller.Address, o.Clock.Now(), true
 	}
+}
+
+// ProbedBy returns when a node last probed this one.
+func (o *Observer) ProbedBy(id cluster.NodeID) time.Time {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.history(id).probed
 }
 
 // AgentAddress returns where a node's agent is to be called.

@@ -40,7 +40,7 @@ func (o *Observer) probeMember(ctx context.Context, r *round, n cluster.Node, ad
 		return fmt.Errorf("%w: member %s of cluster %s", errStranger, status.Member, status.Cluster)
 	}
 	var list *cluster.MemberList
-	if !status.Learner && status.Leader != 0 {
+	if !status.Learner && status.Leader != 0 && r.lists(n.ID) {
 		// A deadline of its own: a new connection may have used up most of the first.
 		listing, cancel := context.WithTimeout(o.life, r.timeout)
 		defer cancel()

@@ -113,7 +113,7 @@ func (r *Runner) Run() error {
 		}
 	}
 	r.mu.Unlock()
-	for pace.Sleep(r.life, time.Second) {
+	for pace.Beat(r.life, time.Second) {
 		r.follow()
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/core/cluster"
@@ -26,9 +27,9 @@ import (
 type machine struct {
 	dir store.Dir
 	// The rest is of the keeper, as last looked at.
-	pid      int
-	switches uint64
-	still    int
+	pid   int
+	last  activity
+	still int
 }
 
 // NewMachine returns this machine, for the node in a state directory.
@@ -79,14 +80,20 @@ func noProgram(path string) bool {
 // keeper, of any level, wakes once a second, so one whose threads never run is frozen.
 // Counting looks, not time, a machine that was suspended finds nothing frozen.
 func (m *machine) LookAtKeeper() int {
-	pid := findKeeper(m.dir, m.pid)
-	switches, stopped := activity(pid)
-	if pid != 0 && pid == m.pid && (stopped || switches != 0 && switches == m.switches) {
+	now := activityOf(m.pid)
+	// Proving that a process is the keeper costs more than the rest of an idle second.
+	if now.started == 0 || now.started != m.last.started || now.ran == m.last.ran || now.stopped {
+		if pid := findKeeper(m.dir, m.pid); pid != m.pid {
+			m.pid, m.last, m.still = pid, activityOf(pid), 0
+			return 0
+		}
+	}
+	if m.pid != 0 && (now.stopped || now.ran != 0 && now.ran == m.last.ran) {
 		m.still++
 	} else {
 		m.still = 0
 	}
-	m.pid, m.switches = pid, switches
+	m.last = now
 	return m.still
 }
 
@@ -96,18 +103,26 @@ func (m *machine) KillKeeper() error {
 	return signalKeeper(m.pid, m.dir, syscall.SIGKILL)
 }
 
-// activity returns how often a process's threads have left a processor, and
-// whether a signal or a debugger has stopped it.
-func activity(pid int) (switches uint64, stopped bool) {
-	threads, _ := procfs.AllThreads(pid) // It may have ended.
-	for _, thread := range threads {
-		if status, err := thread.NewStatus(); err == nil {
-			switches += status.TotalCtxtSwitches()
-		}
-		if thread.PID == pid {
-			stat, err := thread.Stat()
-			stopped = err == nil && (stat.State == "T" || stat.State == "t")
-		}
+// activity is what the kernel knows of a process, or zero if there is none.
+type activity struct {
+	// started tells it from an earlier one with its PID.
+	started uint64
+	// ran is the processor time of all its threads, to the nanosecond.
+	ran int64
+	// stopped is set by a signal or a debugger.
+	stopped bool
+}
+
+func activityOf(pid int) activity {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return activity{}
 	}
-	return switches, stopped
+	stat, err := proc.Stat()
+	var ran unix.Timespec
+	// This is the ID that clock_getcpuclockid(3) gives.
+	if err != nil || unix.ClockGettime(int32(^pid<<3|2), &ran) != nil { //nolint:gosec // A PID has 22 bits.
+		return activity{}
+	}
+	return activity{stat.Starttime, ran.Nano(), stat.State == "T" || stat.State == "t"}
 }

@@ -12,6 +12,13 @@ import (
 // Sleep waits for d, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool { return Await(ctx, nil, d) }
 
+// Beat waits for the next multiple of a period, and reports whether ctx is still live.
+// Waking an idle process costs more than most loops' work, so those that repeat wake together.
+func Beat(ctx context.Context, period time.Duration) bool { return Sleep(ctx, UntilBeat(period)) }
+
+// UntilBeat is Clock.UntilBeat by the system's clock.
+func UntilBeat(period time.Duration) time.Duration { return Clock(nil).UntilBeat(period) }
+
 // Await waits for the wake-up or the limit, and reports whether ctx is still live.
 func Await(ctx context.Context, wake <-chan struct{}, limit time.Duration) bool {
 	select {
@@ -90,6 +97,13 @@ func (c Clock) Now() time.Time {
 
 // Since returns how long ago Now returned t.
 func (c Clock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+// UntilBeat returns the time to the next multiple of a period. One within a tenth of the
+// period is passed over, since a timer may fire just before the beat that it waited for.
+func (c Clock) UntilBeat(period time.Duration) time.Duration {
+	now := c.Now()
+	return now.Add(period / 10).Truncate(period).Add(period).Sub(now)
+}
 
 // Each yields after each Notify, until ctx ends. Those that come meanwhile count as one.
 func (s *Signal) Each(ctx context.Context) iter.Seq[struct{}] {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"quorate.dev/quorate/internal/sys/pace"
 )
 
 // Watch uses inotify directly because fsnotify does not report closes, which is how
@@ -31,7 +33,7 @@ func (osDisk) Watch(ctx context.Context, dir string, changed func(path string), 
 			watching = id
 			changed("")
 		}
-		_ = events.SetReadDeadline(time.Now().Add(time.Second))
+		_ = events.SetReadDeadline(time.Now().Add(pace.UntilBeat(time.Second)))
 		if ctx.Err() != nil {
 			return
 		}

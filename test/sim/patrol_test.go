@@ -1,0 +1,71 @@
+package sim
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"testing"
+	"time"
+
+	"quorate.dev/quorate/api/v1alpha1"
+	"quorate.dev/quorate/test/support/harness"
+)
+
+const tenNodes = "cluster members=7 spares=3 voters=7"
+
+func playAll(t *testing.T, s *script, lines ...string) {
+	t.Helper()
+	for _, line := range lines {
+		harness.Check(t, s.do(line))
+		harness.Check(t, s.Err())
+	}
+}
+
+func TestANodeAmongTenCallsNoMoreThanOneAmongThree(t *testing.T) {
+	busiest := func(shape string) (most int) {
+		inBubble(t, 0, io.Discard, func(t *testing.T, s *script) {
+			t.Helper()
+			playAll(t, s, shape, "run 10s")
+			for _, n := range s.nodes {
+				n.calls = 0
+			}
+			playAll(t, s, "run 40s")
+			for _, n := range s.nodes {
+				most = max(most, n.calls)
+			}
+		})
+		return most
+	}
+	if three, ten := busiest("cluster members=3"), busiest(tenNodes); three == 0 || ten > three {
+		t.Errorf("in 40 s the busiest of three nodes made %d calls, and of ten %d", three, ten)
+	}
+}
+
+// A member is unhealthy only to a node that probed it in vain 3 s before, so a look at the
+// status shows whether that node had heard of the fault in time.
+func TestEveryNodeSoonKnowsOfAFaultOffItsPatrol(t *testing.T) {
+	for i, faults := range [][]string{
+		{"power-off n4"},
+		{"freeze n4 etcd"},
+		{"freeze n4 agent", "freeze n4 etcd"},
+		{"isolate n4"},
+		{"power-off n3", "power-off n4"},
+		{"freeze n3 agent", "freeze n4 etcd"},
+		// Its watcher has had no calm to lose.
+		{"cut n3 n9", "run 20s", "power-off n4"},
+	} {
+		t.Run(fmt.Sprint(faults), func(t *testing.T) {
+			inBubble(t, 0, io.Discard, func(t *testing.T, s *script) {
+				t.Helper()
+				playAll(t, s, tenNodes, fmt.Sprint("run ", 10*time.Second+time.Duration(i)*1100*time.Millisecond))
+				playAll(t, s, append(slices.Clone(faults), "run 5300ms")...)
+				for _, name := range []string{"n1", "n6", "n10"} {
+					members := s.status(s.named(name)).Members
+					if m := members[slices.IndexFunc(members, func(m v1alpha1.MemberStatus) bool { return m.Name == "n4" })]; m.Health != v1alpha1.Unhealthy {
+						t.Errorf("to %s, n4 is %s: %s", name, m.Health, m.Message)
+					}
+				}
+			})
+		})
+	}
+}
