@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"testing"
-	"time"
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/test/support/harness"
@@ -44,7 +43,7 @@ func TestANodeAmongTenCallsNoMoreThanOneAmongThree(t *testing.T) {
 // A member is unhealthy only to a node that probed it in vain 3 s before, so a look at the
 // status shows whether that node had heard of the fault in time.
 func TestEveryNodeSoonKnowsOfAFaultOffItsPatrol(t *testing.T) {
-	for i, faults := range [][]string{
+	for _, faults := range [][]string{
 		{"power-off n4"},
 		{"freeze n4 etcd"},
 		{"freeze n4 agent", "freeze n4 etcd"},
@@ -52,20 +51,22 @@ func TestEveryNodeSoonKnowsOfAFaultOffItsPatrol(t *testing.T) {
 		{"power-off n3", "power-off n4"},
 		{"freeze n3 agent", "freeze n4 etcd"},
 		// Its watcher has had no calm to lose.
-		{"cut n3 n9", "run 20s", "power-off n4"},
+		{"cut n3 n9", "run 10s", "power-off n4"},
 	} {
-		t.Run(fmt.Sprint(faults), func(t *testing.T) {
-			inBubble(t, 0, io.Discard, func(t *testing.T, s *script) {
-				t.Helper()
-				playAll(t, s, tenNodes, fmt.Sprint("run ", 10*time.Second+time.Duration(i)*1100*time.Millisecond))
-				playAll(t, s, append(slices.Clone(faults), "run 5300ms")...)
-				for _, name := range []string{"n1", "n6", "n10"} {
-					members := s.status(s.named(name)).Members
-					if m := members[slices.IndexFunc(members, func(m v1alpha1.MemberStatus) bool { return m.Name == "n4" })]; m.Health != v1alpha1.Unhealthy {
-						t.Errorf("to %s, n4 is %s: %s", name, m.Health, m.Message)
+		// A whole round may come in time by chance, but not at each of these moments.
+		for _, calm := range []string{"run 10s", "run 12700ms", "run 15400ms"} {
+			t.Run(fmt.Sprint(calm, faults), func(t *testing.T) {
+				inBubble(t, 0, io.Discard, func(t *testing.T, s *script) {
+					t.Helper()
+					playAll(t, s, slices.Concat([]string{tenNodes, calm}, faults, []string{"run 5300ms"})...)
+					for _, name := range []string{"n1", "n6", "n10"} {
+						members := s.status(s.named(name)).Members
+						if m := members[slices.IndexFunc(members, func(m v1alpha1.MemberStatus) bool { return m.Name == "n4" })]; m.Health != v1alpha1.Unhealthy {
+							t.Errorf("to %s, n4 is %s: %s", name, m.Health, m.Message)
+						}
 					}
-				}
+				})
 			})
-		})
+		}
 	}
 }
