@@ -86,12 +86,12 @@ type World struct {
 
 // node is a machine.
 type node struct {
-	index   int
-	name    string
-	id      cluster.NodeID
-	address cluster.Address
-	peerURL string
-	skew    atomic.Int64
+	index          int
+	name           string
+	id             cluster.NodeID
+	address        cluster.Address
+	peerURL        string
+	skew, readings atomic.Int64
 	// calls counts those that its processes have made.
 	calls int
 	// delay is added to each round trip to it.
@@ -250,9 +250,10 @@ func (n *node) moveTo(host string) {
 	n.peerURL = n.address.PeerURL()
 }
 
-// clock differs a little from node to node, or they would all look at the same instants.
+// clock differs a little from node to node, or they would all look at the same instants. It also
+// gains a nanosecond at each reading, so that a node's loops wake at a beat in a fixed order.
 func (n *node) clock() time.Time {
-	return time.Now().Add(time.Duration(n.skew.Load()) + time.Duration(n.index*379%900)*time.Millisecond)
+	return time.Now().Add(time.Duration(n.skew.Load()+n.readings.Add(1)) + time.Duration((113_017+n.index*379_007)%900_000)*time.Microsecond)
 }
 
 func (n *node) level() cluster.Level {

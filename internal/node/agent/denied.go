@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/core/plan"
-	"quorate.dev/quorate/internal/sys/pace"
 )
 
 // roleCheck is the time between checks of the role, while etcd grants it.
@@ -13,7 +12,7 @@ const roleCheck = 3 * time.Second
 // roleLoop has the node report when etcd's authentication denies it the role root.
 // etcd answers most probes for any user, so they would not show that.
 func (t *reporter) roleLoop() {
-	for pause := heartbeat; pace.Beat(t.ctx, pause); {
+	for pause := heartbeat; t.Clock.Beat(t.ctx, pause); {
 		r := t.decided.Load()
 		if r == nil {
 			continue

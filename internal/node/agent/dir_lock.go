@@ -10,7 +10,6 @@ import (
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/rpc"
-	"quorate.dev/quorate/internal/sys/pace"
 	"quorate.dev/quorate/internal/sys/store"
 )
 
@@ -67,7 +66,7 @@ func (h *dirLock) openSocket() error {
 // guard notices files that vanish under the agent. Otherwise the node would look
 // healthy, answer no command, and not survive the agent's next restart.
 func (h *dirLock) guard() error {
-	for pace.Beat(h.life, heartbeat) {
+	for h.Clock.Beat(h.life, heartbeat) {
 		// A node that enters or leaves a cluster adds and removes files itself.
 		if !h.entering.TryLock() {
 			continue

@@ -10,7 +10,6 @@ import (
 	"quorate.dev/quorate/internal/node/epoch"
 	"quorate.dev/quorate/internal/pki"
 	"quorate.dev/quorate/internal/rpc"
-	"quorate.dev/quorate/internal/sys/pace"
 )
 
 // newEpochs returns the node's part in restores and recoveries.
@@ -31,7 +30,7 @@ func (t *clusterNode) newEpochs() *epoch.Node {
 
 // fenceLoop keeps the node from staying stopped for an attempt that is over.
 func (t *membership) fenceLoop() {
-	for pace.Beat(t.ctx, heartbeat) {
+	for t.Clock.Beat(t.ctx, heartbeat) {
 		if err := t.epochs.Review(); err != nil {
 			slog.Warn("cannot end a restore or recovery", "error", err)
 		}

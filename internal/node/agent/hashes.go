@@ -11,7 +11,6 @@ import (
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/core/plan"
-	"quorate.dev/quorate/internal/sys/pace"
 )
 
 const hashTimeout = 2 * time.Minute
@@ -20,7 +19,7 @@ const hashTimeout = 2 * time.Minute
 // reported only when two checks in a row show one.
 func (t *coordinator) hashLoop() {
 	checked, doubt := time.Now(), false
-	for pace.Beat(t.ctx, heartbeat) {
+	for t.Clock.Beat(t.ctx, heartbeat) {
 		r, last := t.reporter.decided.Load(), t.reporter.get().hashes
 		if r == nil {
 			continue

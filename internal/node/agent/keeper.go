@@ -5,7 +5,6 @@ import (
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/core/plan"
-	"quorate.dev/quorate/internal/sys/pace"
 )
 
 // These count looks at the keeper, which are a second apart.
@@ -48,7 +47,7 @@ func (t *keeperWatch) run() {
 				noted = *status
 			}
 		}
-		if !pace.Beat(t.ctx, heartbeat) {
+		if !t.Clock.Beat(t.ctx, heartbeat) {
 			return
 		}
 	}

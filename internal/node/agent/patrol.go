@@ -34,7 +34,7 @@ func spacing(rec *cluster.Record) time.Duration {
 
 // patrolLoop probes this node's member and its neighbours in each second that has no round.
 func (t *coordinator) patrolLoop() {
-	for pace.Beat(t.ctx, heartbeat) {
+	for t.Clock.Beat(t.ctx, heartbeat) {
 		r, rec := t.reporter.decided.Load(), t.replica.Get().Record
 		if r == nil || rest(rec) == heartbeat || !r.calm && t.Clock.Since(r.began) < heartbeat*3/2 {
 			continue
@@ -42,22 +42,33 @@ func (t *coordinator) patrolLoop() {
 		agent, member := plan.Neighbours(rec, t.identity.ID)
 		sample := t.observer.Sample(rec, agent, member)
 		t.backups.noteRevisions(rec, sample)
-		if r.calm && !plan.StaysCalm(r.rec.Record, r.obs, sample) {
-			t.changed.Notify()
+		if !r.calm || plan.StaysCalm(r.rec.Record, r.obs, sample) {
+			continue
+		}
+		// The round that follows may take another second, which the others need not wait for.
+		if t.changed.Notify(); t.lostNeighbour(r, sample) {
+			t.wakeOthers(r)
 		}
 	}
 }
 
 // rouse has the other nodes look at once if r has found something that may lie off their patrols.
 func (t *coordinator) rouse(before, r *round, summoned bool) {
-	// A new record wakes every node by itself.
-	if before == nil || rest(r.rec.Record) == heartbeat || before.rec.Position() != r.rec.Position() || r.rec.Step != nil {
-		return
+	if before != nil && (t.lostNeighbour(before, r.obs) || before.calm && !r.calm && !summoned) {
+		t.wakeOthers(before)
 	}
-	agent, member := plan.Neighbours(r.rec.Record, t.identity.ID)
-	was, is := before.obs.Nodes, r.obs.Nodes
-	lost := was[agent].Agent != nil && is[agent].Agent == nil || was[member].Etcd != nil && is[member].Etcd == nil
-	if !lost && (r.calm || !before.calm || summoned) {
+}
+
+func (t *coordinator) lostNeighbour(before *round, now *cluster.Observation) bool {
+	agent, member := plan.Neighbours(before.rec.Record, t.identity.ID)
+	was, is := before.obs.Nodes, now.Nodes
+	return was[agent].Agent != nil && is[agent].Agent == nil || was[member].Etcd != nil && is[member].Etcd == nil
+}
+
+// wakeOthers wakes those that answered in r, unless they are awake: a new record wakes every
+// node, and in a step the coordinator probes them all.
+func (t *coordinator) wakeOthers(r *round) {
+	if rec := t.replica.Get(); rest(rec.Record) == heartbeat || rec.Position() != r.rec.Position() || rec.Step != nil {
 		return
 	}
 	for _, n := range r.rec.Nodes {

@@ -98,7 +98,7 @@ func (t *rollbacks) holdRollback(r *cluster.Rollback) {
 
 // rollbackLoop does this node's part in a rollback, after each round.
 func (t *rollbacks) rollbackLoop() {
-	for wake := t.reporter.turned.Next(); pace.Await(t.ctx, wake, pace.UntilBeat(heartbeat)); {
+	for wake := t.reporter.turned.Next(); pace.Await(t.ctx, wake, t.Clock.UntilBeat(heartbeat)); {
 		wake = t.reporter.turned.Next()
 		r := t.reporter.decided.Load()
 		if r == nil {

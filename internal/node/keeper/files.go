@@ -62,7 +62,7 @@ func (f Files) WatchStatus(ctx context.Context, changed func()) error {
 	defer relayed.Wait()
 	relayed.Go(func() {
 		// Nothing on disk announces a status that is relayed, or the end of that.
-		for was := false; pace.Beat(ctx, pulse/2); {
+		for was := false; pace.System.Beat(ctx, pulse/2); {
 			data, err := f.Disk.Relayed(f.Dir.KeeperLock())
 			now := data != nil || err != nil
 			if was || now {

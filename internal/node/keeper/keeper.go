@@ -110,7 +110,7 @@ func (k *keeper) loop(ctx context.Context) error {
 		default:
 		}
 	}, k.Dir.Orders())
-	ticks := time.NewTimer(pace.UntilBeat(pulse))
+	ticks := time.NewTimer(k.Clock.UntilBeat(pulse))
 	defer ticks.Stop()
 
 	for {
@@ -142,7 +142,7 @@ func (k *keeper) loop(ctx context.Context) error {
 		case v := <-pulses:
 			k.onPulse(v)
 		case <-ticks.C:
-			ticks.Reset(pace.UntilBeat(pulse))
+			ticks.Reset(k.Clock.UntilBeat(pulse))
 			if k.abandoned() {
 				return fmt.Errorf("%s was removed", k.Dir.Keeper())
 			}

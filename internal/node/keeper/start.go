@@ -186,7 +186,7 @@ func (k *keeper) start(ctx context.Context, verdict gate.Verdict, data cluster.D
 	if o.Member != 0 {
 		k.etcd.data.Cluster, k.etcd.data.Member = o.Cluster, o.Member
 	}
-	go monitor(p, k.etcd.vitals)
+	go monitor(k.Clock, p, k.etcd.vitals)
 	if k.memory.onTrial(o, ordered) {
 		confirmed := make(chan struct{})
 		k.etcd.ready = confirmed

@@ -29,8 +29,8 @@ func (v Vitals) working() bool {
 }
 
 // monitor sends the vitals of each pulse, until the process ends.
-func monitor(p Process, out chan<- Vitals) {
-	time.Sleep(pace.UntilBeat(pulse) % pulse) // So that it wakes with the keeper's other loops.
+func monitor(clock pace.Clock, p Process, out chan<- Vitals) {
+	time.Sleep(clock.UntilBeat(pulse) % pulse) // So that it wakes with the keeper's other loops.
 	ticks := time.NewTicker(pulse)
 	defer ticks.Stop()
 	var before Vitals

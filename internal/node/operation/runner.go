@@ -113,7 +113,7 @@ func (r *Runner) Run() error {
 		}
 	}
 	r.mu.Unlock()
-	for pace.Beat(r.life, time.Second) {
+	for r.Clock.Beat(r.life, time.Second) {
 		r.follow()
 	}
 	return nil

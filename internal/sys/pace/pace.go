@@ -12,13 +12,6 @@ import (
 // Sleep waits for d, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool { return Await(ctx, nil, d) }
 
-// Beat waits for the next multiple of a period, and reports whether ctx is still live.
-// Waking an idle process costs more than most loops' work, so those that repeat wake together.
-func Beat(ctx context.Context, period time.Duration) bool { return Sleep(ctx, UntilBeat(period)) }
-
-// UntilBeat is Clock.UntilBeat by the system's clock.
-func UntilBeat(period time.Duration) time.Duration { return Clock(nil).UntilBeat(period) }
-
 // Await waits for the wake-up or the limit, and reports whether ctx is still live.
 func Await(ctx context.Context, wake <-chan struct{}, limit time.Duration) bool {
 	select {
@@ -87,6 +80,9 @@ func (m *Mutex) TryLock() bool {
 // Clock is a node's clock, for every time that is stored or sent. Nil is the system's.
 type Clock func() time.Time
 
+// System is the system's clock.
+var System Clock
+
 // Now returns the time.
 func (c Clock) Now() time.Time {
 	if c == nil {
@@ -97,6 +93,12 @@ func (c Clock) Now() time.Time {
 
 // Since returns how long ago Now returned t.
 func (c Clock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+// Beat waits for the next multiple of a period, and reports whether ctx is still live.
+// Waking an idle process costs more than most loops' work, so those that repeat wake together.
+func (c Clock) Beat(ctx context.Context, period time.Duration) bool {
+	return Sleep(ctx, c.UntilBeat(period))
+}
 
 // UntilBeat returns the time to the next multiple of a period. One within a tenth of the
 // period is passed over, since a timer may fire just before the beat that it waited for.

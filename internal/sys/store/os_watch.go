@@ -33,7 +33,7 @@ func (osDisk) Watch(ctx context.Context, dir string, changed func(path string), 
 			watching = id
 			changed("")
 		}
-		_ = events.SetReadDeadline(time.Now().Add(pace.UntilBeat(time.Second)))
+		_ = events.SetReadDeadline(time.Now().Add(pace.System.UntilBeat(time.Second)))
 		if ctx.Err() != nil {
 			return
 		}
