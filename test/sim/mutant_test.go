@@ -34,7 +34,7 @@ var mutants = []mutant{
 		{"etcd/datadir/archive.go", "	if d.InUse(path) {\n\t\treturn \"\", fmt.Errorf(\"cannot archive", "d.Reader = noStubs{d.Reader}"},
 		{"etcd/datadir/archive.go", "var kept int", "return archives[:len(archives)-KeptArchives]"},
 	}},
-	{"full-disk", 14, 471, []edit{{"node/keeper/disk.go", "silent := death.Blame ==", "return cluster.DiskWait{}"}}},
+	{"full-disk", 14, 653, []edit{{"node/keeper/disk.go", "silent := death.Blame ==", "return cluster.DiskWait{}"}}},
 	{"unmounted-volume", 14, 189, []edit{{"node/keeper/volume.go", "missing := func(format string", "return cluster.DiskWait{}, home{}"}}},
 	{"late-crash", 15, 56, []edit{
 		{"core/plan/crashes.go", "// Served is cut to whole seconds.", "return streak{}"},
@@ -71,7 +71,7 @@ var mutants = []mutant{
 	{"recovery-hides-a-loss", 12, 0, []edit{{"core/plan/epoch_plan.go", "	switch {\n	case !slices.ContainsFunc(survivors, voted):", "seen, lost = 0, nil"}}},
 	{"alarm-stops-the-record", 13, 11, []edit{{"node/record/writer.go", "own, err := w.Replica.Promise(w.Ballot)", "return ErrStale"}}},
 	{"forged-record-is-taken", 16, 10, []edit{{"pki/seal.go", "if mac, err := secret.mac(f.Format, e.Record)", "e.MAC, _ = secret.mac(f.Format, e.Record)"}}},
-	{"killed-etcd-stays-down", 17, 26, []edit{{"node/keeper/life.go", "k.retry.Reset(backoff(25*time.Millisecond", "if death.Blame == etcdlog.Signal { return }"}}},
+	{"killed-etcd-stays-down", 17, 46, []edit{{"node/keeper/life.go", "k.retry.Reset(backoff(25*time.Millisecond", "if death.Blame == etcdlog.Signal { return }"}}},
 	{"conditions-ignore-problems", 18, 5, []edit{{"core/plan/status.go", "status.Problems, status.Warnings = published", "status.Conditions = v.conditions(next, nil)"}}},
 }
 
