@@ -50,7 +50,9 @@ not read. Objects must lie under /registry/.
 
 Kubernetes takes up to 3 minutes to see that a node port is in use again. The
 agent checks that objects have stayed after a minute; a loss gives the event
-UndeleteReverted.` + whatHelp,
+UndeleteReverted.
+
+` + whatHelp,
 		Example: "  quorate undelete namespace/shop\n  quorate undelete --prefix /config/ --at-time \"10m ago\" --overwrite",
 	}
 	var request undo.Request
@@ -112,7 +114,11 @@ func (a *app) undelete(ctx context.Context, p *past, request undo.Request, c *co
 	}
 	if agreed {
 		if result.Outcome, err = a.writeBack(ctx, p, plan); result.Outcome != nil && output == asText && err == nil {
-			a.out.sayf("%s; checked that what was put back has stayed", result.Outcome)
+			said := result.Outcome.String()
+			if result.Outcome.Written > 0 {
+				said += "; checked that what was put back has stayed"
+			}
+			a.out.sayf("%s", said)
 		}
 	}
 	if output == asJSON {

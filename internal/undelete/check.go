@@ -57,7 +57,7 @@ func (o Outcome) String() string {
 		Keys
 		what string
 	}{
-		{o.Taken, "left alone, since someone has written there meanwhile"},
+		{o.Taken, "left alone, since someone has written or deleted there meanwhile"},
 		{o.Refused, "refused by etcd, for a lease that has ended or for size"},
 		{o.Gone, "deleted again since"},
 	} {

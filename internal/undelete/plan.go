@@ -33,7 +33,7 @@ type Write struct {
 	Key   string
 	Value []byte
 	Lease int64
-	// Replaces is the revision of the value that it overwrites, or zero. A later value is left alone.
+	// Replaces is the revision of the value that it overwrites, or zero. A key that has changed since is left alone.
 	Replaces int64
 }
 

@@ -45,7 +45,7 @@ func (k *Keys) add(key string) {
 // Outcome is what became of a plan.
 type Outcome struct {
 	Written int `json:"written"`
-	// Taken keys were written by someone else since the preview, and are left alone, with what depends on them.
+	// Taken keys were written or deleted by someone else since the preview, and are left alone, with what depends on them.
 	Taken Keys `json:"taken,omitzero"`
 	// Refused keys have lost their lease, or are larger than etcd now takes.
 	Refused Keys `json:"refused,omitzero"`
@@ -247,11 +247,10 @@ func (r *Run) withoutTaken(batch []Step, found []*pb.ResponseOp) (rest []Step) {
 			switch {
 			case now != nil && now.GetModRevision() != w.Replaces && bytes.Equal(now.GetValue(), w.Value):
 				r.wrote(w.Key, now.GetModRevision())
-			case headless || now != nil && now.GetModRevision() != w.Replaces:
+			case headless || now.GetModRevision() != w.Replaces:
 				r.Taken.add(w.Key)
 				headless = headless || i == 0
 			default:
-				w.Replaces = now.GetModRevision()
 				open = append(open, w)
 			}
 		}

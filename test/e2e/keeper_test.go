@@ -103,6 +103,19 @@ func TestAPageOfUnknownTypeIsDamage(t *testing.T) {
 	mentions(t, n.Log(harness.Etcd), "unexpected type/flags")
 }
 
+func TestAKeeperThatDiesLeavesAnEvent(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, "")
+	n := c.Node("n1")
+	n.Must("restart")
+	if slices.ContainsFunc(n.Events(), func(e cluster.Event) bool { return e.Kind == "KeeperExited" }) {
+		t.Error("a planned restart is taken for the keeper's death")
+	}
+	n.Kill(harness.Keeper)
+	c.WaitVoters(n)
+	eventIndex(t, n.Events(), "KeeperExited", n)
+}
+
 func TestFrozenKeeperOfADeadEtcdIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 1, "")

@@ -219,20 +219,23 @@ func TestUndeleteOverwritesOnlyWhatThePreviewSaw(t *testing.T) {
 		t.Fatalf("the notes of progress are %v", notes)
 	}
 	harness.Check(t, os.Truncate(notes[0], 0))
-	k.do(clientv3.OpPut(name(0), "newer"), clientv3.OpPut(name(count-1), "newer"))
+	k.do(clientv3.OpPut(name(0), "newer"), clientv3.OpPut(name(count-2), "newer"), clientv3.OpDelete(name(count-1)))
 	k.Start()
 	command.Wait()
 	harness.Eventually(t, "the operation has ended", func() error {
-		if op := harness.JSON[[]rpc.Operation](k.Node, "operations")[0]; op.Result != rpc.Succeeded || op.Undeleted.Written != count-2 || op.Undeleted.Taken.Count != 2 || op.Undeleted.Gone.Count != 0 {
+		if op := harness.JSON[[]rpc.Operation](k.Node, "operations")[0]; op.Result != rpc.Succeeded || op.Undeleted.Written != count-3 || op.Undeleted.Taken.Count != 3 || op.Undeleted.Gone.Count != 0 {
 			return fmt.Errorf("%+v", op)
 		}
 		return nil
 	})
 	all, err := k.Client().Get(t.Context(), "/many/", clientv3.WithPrefix())
 	harness.Check(t, err)
+	if len(all.Kvs) != count-1 {
+		t.Errorf("there are %d keys, though one was deleted after the preview", len(all.Kvs))
+	}
 	for i, kv := range all.Kvs {
 		want := "good"
-		if i == 0 || i == count-1 {
+		if i == 0 || i == count-2 {
 			want = "newer"
 		}
 		if string(kv.Value) != want || i > 0 && kv.Version != 3 {

@@ -165,11 +165,16 @@ func (t *reporter) readKeeper() {
 	if t.doubtLoss(status); status != nil {
 		*status = t.care.Judge(*status)
 	}
+	var died bool
 	t.update(func(l *local) {
 		if !reflect.DeepEqual(l.keeper, status) {
+			died = err == nil && l.keeper != nil && l.keeper.State == cluster.KeeperRunning && (status == nil || status.PID != l.keeper.PID)
 			l.keeper = status
 		}
 	})
+	if rec := t.replica.Get(); died && t.self(rec.Record) != nil && rec.Releasing == "" && (rec.Step == nil || rec.Step.Node != t.identity.ID) {
+		t.note(cluster.Event{Kind: "KeeperExited", Node: t.Name, Warning: true, Message: "the keeper on " + t.Name + " has ended, and etcd with it"})
+	}
 }
 
 // notifyLoop wakes the coordinator when this node's report changes, so that no
