@@ -101,6 +101,9 @@ func measure(b *testing.B, l lab, nodes []node, work func(l lab)) (began time.Ti
 	b.ReportMetric(took.Seconds(), "s")
 	b.ReportMetric(stall.Seconds(), "s-stalled")
 	b.ReportMetric(float64(len(failed)), "failed-writes")
+	for _, err := range failed[:min(len(failed), 3)] {
+		b.Log(err)
+	}
 	return began, took
 }
 

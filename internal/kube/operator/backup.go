@@ -51,7 +51,7 @@ func toMount(etcd *v1alpha1.Etcd, record *cluster.Record, agent agentState, inst
 // The other nodes' are replaced at the same time, and whoever calls this waits for their agents.
 func (o *operator) awaitMounts(b v1alpha1.Backup) error {
 	manifest := o.Kubeadm.Manifest(kubeadm.Agent)
-	pod, err := o.files.read(manifest)
+	pod, err := kubeadm.ReadPod(manifest)
 	info, statErr := os.Stat(manifest)
 	if err := cmp.Or(err, statErr); err != nil {
 		return rpc.TryAgain(err)

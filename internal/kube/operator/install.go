@@ -54,12 +54,12 @@ func (o *operator) readHost(node *corev1.Node) (host, error) {
 	h := host{node: node}
 	for name, pod := range map[string]**corev1.Pod{kubeadm.Etcd: &h.etcd, kubeadm.APIServer: &h.apiServer} {
 		var err error
-		if *pod, err = o.files.read(o.Kubeadm.Manifest(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if *pod, err = kubeadm.ReadPod(o.Kubeadm.Manifest(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return h, err
 		}
 	}
 	// A damaged manifest of the agent's is as good as none: it is written anew.
-	h.agent, _ = o.files.read(o.Kubeadm.Manifest(kubeadm.Agent))
+	h.agent, _ = kubeadm.ReadPod(o.Kubeadm.Manifest(kubeadm.Agent))
 	own, err := net.InterfaceAddrs()
 	for _, a := range own {
 		if prefix, err := netip.ParsePrefix(a.String()); err == nil {

@@ -125,7 +125,7 @@ func (o *operator) installAgent(node *corev1.Node, etcd *v1alpha1.Etcd, record *
 	o.borrowImage(pod, h)
 	mountBackups(pod, h.agent, toMount(etcd, record, agent, h.agent != nil))
 	given = o.mounts.trim(&pod.Spec, agent, time.Now())
-	changed, err := o.files.write(o.Kubeadm.Manifest(kubeadm.Agent), pod)
+	changed, err := kubeadm.WritePod(o.Kubeadm.Manifest(kubeadm.Agent), pod)
 	if changed && err == nil {
 		slog.Info("installed the agent", "image", o.image)
 	}

@@ -52,7 +52,6 @@ type operator struct {
 	// unjoined is what the last Event said of why this node cannot join.
 	unjoined string
 	mounts   mountTrial
-	files    manifestCache
 }
 
 // Run runs the operator until ctx ends.

@@ -3,18 +3,12 @@
 package kubeadm
 
 import (
-	"bytes"
-	"fmt"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
-
-	"quorate.dev/quorate/internal/sys/store"
 )
 
 // Dir is kubeadm's configuration directory.
@@ -46,43 +40,6 @@ func (d Dir) Manifests() string { return filepath.Join(string(d), "manifests") }
 
 // Manifest is the path of the named pod's manifest.
 func (d Dir) Manifest(pod string) string { return filepath.Join(d.Manifests(), pod+".yaml") }
-
-// ReadPod reads a manifest. The error wraps fs.ErrNotExist if there is none.
-func ReadPod(path string) (*corev1.Pod, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return ParsePod(path, data)
-}
-
-// ParsePod is ReadPod, for a file that has been read.
-func ParsePod(path string, data []byte) (*corev1.Pod, error) {
-	pod := new(corev1.Pod)
-	if err := yaml.Unmarshal(data, pod); err != nil {
-		return nil, fmt.Errorf("%s is not a pod manifest: %w", path, err)
-	}
-	if pod.Kind != "Pod" || len(pod.Spec.Containers) == 0 {
-		return nil, fmt.Errorf("%s is not a pod manifest: it needs kind Pod and a container", path)
-	}
-	return pod, nil
-}
-
-// WritePod replaces a manifest, unless it already says the same, and reports
-// whether it did. The temporary file's name starts with a dot, so the kubelet
-// never runs it.
-func WritePod(path string, pod *corev1.Pod) (changed bool, err error) {
-	pod = pod.DeepCopy()
-	pod.APIVersion, pod.Kind = "v1", "Pod"
-	data, err := yaml.Marshal(pod)
-	if err != nil {
-		return false, err
-	}
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return false, nil
-	}
-	return true, store.OS.WriteFile(path, data, 0o600)
-}
 
 // Flag returns the value of a flag of the pod's first container. As with the
 // programs themselves, the last one given counts.

@@ -7,19 +7,24 @@
 package forward
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"quorate.dev/quorate/internal/sys/pace"
 )
 
 const (
 	dialTimeout = time.Second
-	// A connection is ended after a silence of lull, in which no call is likely to be
-	// in flight, or else after hangUpTime.
+	// A connection is ended once no call is likely to be in flight: after a silence of lull if
+	// the member spoke last, of replyTime if the client did, or else after hangUpTime.
 	lull       = 40 * time.Millisecond
-	hangUpTime = time.Second
+	replyTime  = time.Second
+	hangUpTime = 2 * time.Second
 )
 
 // Forwarder forwards one local port. Its methods are for one goroutine.
@@ -96,39 +101,39 @@ func (f *Forwarder) pass(ctx context.Context, client net.Conn) {
 }
 
 // splice copies both ways until either side ends, or the context does and there is a lull.
-func splice(ctx context.Context, a, b net.Conn) {
+func splice(ctx context.Context, client, member net.Conn) {
 	open, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	moved := make(traffic, 1)
+	var asked, answered traffic
 	var copies sync.WaitGroup
-	copies.Go(func() { _, _ = io.Copy(a, io.TeeReader(b, moved)); end() })
-	copies.Go(func() { _, _ = io.Copy(b, io.TeeReader(a, moved)); end() })
+	copies.Go(func() { _, _ = io.Copy(client, io.TeeReader(member, &answered)); end() })
+	copies.Go(func() { _, _ = io.Copy(member, io.TeeReader(client, &asked)); end() })
 	select {
 	case <-open.Done():
 	case <-ctx.Done():
-		moved.awaitLull()
+		patience, cancel := context.WithTimeout(open, hangUpTime)
+		defer cancel()
+		for patience.Err() == nil && !quiet(asked.silence(), answered.silence()) {
+			pace.Sleep(patience, lull/4)
+		}
 	}
-	_, _ = a.Close(), b.Close()
+	_, _ = client.Close(), member.Close()
 	copies.Wait()
 }
 
-// traffic signals that bytes have passed.
-type traffic chan struct{}
-
-func (t traffic) Write(p []byte) (int, error) {
-	select {
-	case t <- struct{}{}:
-	default:
+func quiet(client, member time.Duration) bool {
+	if client < member {
+		return client >= replyTime
 	}
+	return member >= lull
+}
+
+// traffic notes when bytes last passed.
+type traffic struct{ at atomic.Pointer[time.Time] }
+
+func (t *traffic) Write(p []byte) (int, error) {
+	t.at.Store(new(time.Now()))
 	return len(p), nil
 }
 
-func (t traffic) awaitLull() {
-	for limit := time.Now().Add(hangUpTime); time.Now().Before(limit); {
-		select {
-		case <-t:
-		case <-time.After(lull):
-			return
-		}
-	}
-}
+func (t *traffic) silence() time.Duration { return time.Since(*cmp.Or(t.at.Load(), new(time.Time))) }

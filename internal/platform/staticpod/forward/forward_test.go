@@ -1,9 +1,11 @@
 package forward
 
 import (
+	"context"
 	"io"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -62,4 +64,28 @@ func TestStandsInUntilTheMemberIsBack(t *testing.T) {
 	if echoes(client) {
 		t.Fatal("kept a client from the member that is back")
 	}
+}
+
+// The clients that are sent back first keep the machine busy, so the others' replies are slow.
+func TestASlowReplyIsNotCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, near := net.Pipe()
+		far, member := net.Pipe()
+		ctx, hangUp := context.WithCancel(t.Context())
+		go splice(ctx, near, far)
+		go func() {
+			call := make([]byte, 1)
+			_, _ = member.Read(call)
+			hangUp()
+			time.Sleep(10 * lull)
+			_, _ = member.Write(call)
+		}()
+		if !echoes(client) {
+			t.Error("cut off a call in flight")
+		}
+		replied := time.Now()
+		if _, _ = io.ReadAll(client); time.Since(replied) > 2*lull {
+			t.Errorf("kept the client for %s after its reply", time.Since(replied))
+		}
+	})
 }

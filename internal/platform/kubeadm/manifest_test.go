@@ -1,26 +1,26 @@
-package operator
+package kubeadm
 
 import (
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 func TestTheCacheHidesNoEditOfAManifest(t *testing.T) {
-	var cache manifestCache
-	h, path := kubeadmHost(t), filepath.Join(t.TempDir(), "agent.yaml")
+	path := filepath.Join(t.TempDir(), "agent.yaml")
 	writes := func(image string, want bool) {
 		t.Helper()
-		pod := agentPodOf(t, h)
-		pod.Spec.Containers[0].Image = image
-		if changed, err := cache.write(path, pod); changed != want || err != nil {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: image}}}}
+		if changed, err := WritePod(path, pod); changed != want || err != nil {
 			t.Fatalf("writing %s gave %v, %v", image, changed, err)
 		}
 	}
 	reads := func(image string) {
 		t.Helper()
-		pod, err := cache.read(path)
+		pod, err := ReadPod(path)
 		if err != nil || pod.Spec.Containers[0].Image != image {
 			t.Fatalf("read %v, %v, want %s", pod, err, image)
 		}
