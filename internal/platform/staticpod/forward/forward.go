@@ -24,7 +24,10 @@ const (
 	// the member spoke last, of replyTime if the client did, or else after hangUpTime.
 	lull       = 40 * time.Millisecond
 	replyTime  = time.Second
-	hangUpTime = 2 * time.Second
+	hangUpTime = 5 * time.Second
+	// gap parts one hang-up from the next. An API server that redials dozens of connections
+	// at once is slow to see that another has ended, and sends a write into it.
+	gap = 20 * time.Millisecond
 )
 
 // Forwarder forwards one local port. Its methods are for one goroutine.
@@ -36,6 +39,8 @@ type Forwarder struct {
 	hangUp   context.CancelFunc
 	calls    context.Context
 	active   sync.WaitGroup
+	// turn is held for a gap after each hang-up.
+	turn sync.Mutex
 }
 
 // New returns a forwarder that does not listen yet. For each connection it asks
@@ -94,14 +99,14 @@ func (f *Forwarder) pass(ctx context.Context, client net.Conn) {
 	dialer := net.Dialer{Timeout: dialTimeout}
 	for _, peer := range f.peers() {
 		if server, err := dialer.DialContext(ctx, "tcp", peer); err == nil {
-			splice(ctx, client, server)
+			f.splice(ctx, client, server)
 			return
 		}
 	}
 }
 
 // splice copies both ways until either side ends, or the context does and there is a lull.
-func splice(ctx context.Context, client, member net.Conn) {
+func (f *Forwarder) splice(ctx context.Context, client, member net.Conn) {
 	open, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	var asked, answered traffic
@@ -113,8 +118,11 @@ func splice(ctx context.Context, client, member net.Conn) {
 	case <-ctx.Done():
 		patience, cancel := context.WithTimeout(open, hangUpTime)
 		defer cancel()
-		for patience.Err() == nil && !quiet(asked.silence(), answered.silence()) {
-			pace.Sleep(patience, lull/4)
+		for pace.Sleep(patience, gap/4) {
+			if quiet(asked.silence(), answered.silence()) && f.turn.TryLock() {
+				time.AfterFunc(gap, f.turn.Unlock)
+				break
+			}
 		}
 	}
 	_, _ = client.Close(), member.Close()

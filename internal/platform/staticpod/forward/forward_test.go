@@ -72,7 +72,7 @@ func TestASlowReplyIsNotCutOff(t *testing.T) {
 		client, near := net.Pipe()
 		far, member := net.Pipe()
 		ctx, hangUp := context.WithCancel(t.Context())
-		go splice(ctx, near, far)
+		go new(Forwarder).splice(ctx, near, far)
 		go func() {
 			call := make([]byte, 1)
 			_, _ = member.Read(call)
@@ -86,6 +86,32 @@ func TestASlowReplyIsNotCutOff(t *testing.T) {
 		replied := time.Now()
 		if _, _ = io.ReadAll(client); time.Since(replied) > 2*lull {
 			t.Errorf("kept the client for %s after its reply", time.Since(replied))
+		}
+	})
+}
+
+func TestClientsAreSentBackOneAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const clients = 60
+		var f Forwarder
+		ctx, hangUp := context.WithCancel(t.Context())
+		ended := make(chan time.Time)
+		for range clients {
+			_, near := net.Pipe()
+			far, _ := net.Pipe()
+			go func() {
+				f.splice(ctx, near, far)
+				ended <- time.Now()
+			}()
+		}
+		hangUp()
+		last := <-ended
+		for i := 1; i < clients; i++ {
+			now := <-ended
+			if apart := now.Sub(last); apart < gap || apart > 2*gap {
+				t.Errorf("client %d was sent back %s after the one before", i, apart)
+			}
+			last = now
 		}
 	})
 }
