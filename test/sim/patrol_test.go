@@ -20,23 +20,32 @@ func playAll(t *testing.T, s *script, lines ...string) {
 	}
 }
 
+// busiest returns the most calls that a node of a calm cluster makes in 40 s.
+func busiest(t *testing.T, shape string) (most int) {
+	t.Helper()
+	inBubble(t, 0, io.Discard, func(t *testing.T, s *script) {
+		t.Helper()
+		playAll(t, s, shape, "run 10s")
+		for _, n := range s.nodes {
+			n.calls = 0
+		}
+		playAll(t, s, "run 40s")
+		for _, n := range s.nodes {
+			most = max(most, n.calls)
+		}
+	})
+	return most
+}
+
 func TestANodeAmongTenCallsNoMoreThanOneAmongThree(t *testing.T) {
-	busiest := func(shape string) (most int) {
-		inBubble(t, 0, io.Discard, func(t *testing.T, s *script) {
-			t.Helper()
-			playAll(t, s, shape, "run 10s")
-			for _, n := range s.nodes {
-				n.calls = 0
-			}
-			playAll(t, s, "run 40s")
-			for _, n := range s.nodes {
-				most = max(most, n.calls)
-			}
-		})
-		return most
-	}
-	if three, ten := busiest("cluster members=3"), busiest(tenNodes); three == 0 || ten > three {
+	if three, ten := busiest(t, "cluster members=3"), busiest(t, tenNodes); three == 0 || ten > three {
 		t.Errorf("in 40 s the busiest of three nodes made %d calls, and of ten %d", three, ten)
+	}
+}
+
+func TestNodesCallEveryoneEachSecondWhileOneIsOfTheFirstLevel(t *testing.T) {
+	if calls, least := busiest(t, tenNodes+" old=1"), 40*9; calls < least {
+		t.Errorf("in 40 s the busiest of ten nodes made %d calls, want at least %d", calls, least)
 	}
 }
 

@@ -16,7 +16,8 @@ func Calm(rec *cluster.Record, obs *cluster.Observation) bool {
 		return false
 	}
 	astray := func(n *cluster.Node) bool {
-		if a := v.agent(n); a == nil || a.Record != rec.Position() {
+		// An agent of the first level would wake no one for a fault of its neighbour.
+		if a := v.agent(n); a == nil || a.Record != rec.Position() || a.Level < cluster.SecondLevel {
 			return true
 		}
 		s := v.etcd(n)
