@@ -26,6 +26,10 @@ func (s *site) excuse() time.Duration {
 	return cluster.Stretch(plan.ActWithin, max(s.election, s.earlier)) + 2*time.Second
 }
 
+// glance is the time between the judge's looks at a process, and its calls to the victim. A roll
+// stops the next member so soon after the victim is back that a slower judge would miss its return.
+const glance = 20 * time.Millisecond
+
 // judge tells a loss of quorum that quorate caused from one that a fault did.
 // Whenever a member that no fault has touched stops, the other voters must make
 // a quorum. It goes by the processes, and not by what quorate reports.
@@ -78,8 +82,17 @@ func (j *judge) verdict() (stops int, blame []string) {
 	return j.stops, slices.Clone(j.blame)
 }
 
+func (j *judge) isVictim(m *machine) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return m == j.victim
+}
+
 func (j *judge) probe(ctx context.Context, m *machine) {
-	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
+	for pause := time.Duration(0); ctx.Err() == nil; time.Sleep(pause) {
+		if pause = 250 * time.Millisecond; j.isVictim(m) {
+			pause = glance
+		}
 		if m.serves(ctx) {
 			j.mu.Lock()
 			j.gaps[m], j.served[m] = max(j.gaps[m], time.Since(j.served[m])), time.Now()
@@ -98,7 +111,10 @@ func (m *machine) runningEtcd() int {
 }
 
 func (j *judge) watch(ctx context.Context, m *machine) {
-	for pid := 0; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	for pid := 0; ctx.Err() == nil; time.Sleep(glance) {
+		if j.isVictim(m) {
+			m.client.ActiveConnection().ResetConnectBackoff()
+		}
 		if pid != 0 && !sweep.Alive(pid) {
 			j.stopped(ctx, m)
 			pid = 0
@@ -135,7 +151,7 @@ func (j *judge) stopped(ctx context.Context, m *machine) {
 
 // voters returns the voters as soon as a quorum can name them.
 func (j *judge) voters(ctx context.Context) []*machine {
-	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	for ; ctx.Err() == nil; time.Sleep(glance) {
 		attempt, cancel := context.WithTimeout(ctx, time.Second)
 		list, err := j.client.MemberList(attempt)
 		cancel()
@@ -148,6 +164,18 @@ func (j *judge) voters(ctx context.Context) []*machine {
 		}
 	}
 	return nil
+}
+
+func awaitSeen(t *testing.T, j *judge, voters []*machine) {
+	t.Helper()
+	harness.Eventually(t, "the judge has seen every voter", func() error {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		if len(j.served) < len(voters) {
+			return fmt.Errorf("it has seen %v", j.served)
+		}
+		return nil
+	})
 }
 
 // The test stops a member as a reckless operator would, long after another hung.
@@ -165,14 +193,7 @@ func TestJudgeBlamesAStopThatCostsTheQuorum(t *testing.T) {
 		})
 		return blame
 	}
-	harness.Eventually(t, "the judge has seen every voter", func() error {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		if len(j.served) < len(voters) {
-			return fmt.Errorf("it has seen %v", j.served)
-		}
-		return nil
-	})
+	awaitSeen(t, j, voters)
 
 	voters[0].Kill(harness.Etcd)
 	if blame := judged(1); len(blame) > 0 {
@@ -191,5 +212,28 @@ func TestJudgeBlamesAStopThatCostsTheQuorum(t *testing.T) {
 	voters[2].Kill(harness.Etcd)
 	if blame := judged(2); len(blame) != 1 {
 		t.Fatalf("want one stop blamed, got %v", blame)
+	}
+}
+
+// A roll that waits for a member stops the next one a fifth of a second after that is back.
+func TestJudgeSeesAMemberComeBackBeforeTheNextStop(t *testing.T) {
+	s := newSite(t, 1)
+	s.patient = true
+	s.elder().Must("apply", "-f", s.spec())
+	j := newJudge(s)
+	for range 2 {
+		voters := s.converge()
+		victim := voters[slices.IndexFunc(voters, func(m *machine) bool { return m != s.elder() })]
+		j.expect(victim, s.excuse())
+		awaitSeen(t, j, voters)
+		heal := killingEtcd(onBoth((*disk).protect))(victim, nil)
+		restart := s.elder().Go("restart")
+		// By now no excuse is left, and the victim is back just as a call to it has timed out.
+		time.Sleep(2*readTimeout + 100*time.Millisecond - j.longestGap(victim))
+		heal()
+		restart.Wait().OK()
+	}
+	if stops, blame := j.verdict(); stops < 2*2 || len(blame) > 0 {
+		t.Fatalf("%d stops were judged, and these blamed: %v", stops, blame)
 	}
 }
