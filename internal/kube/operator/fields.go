@@ -68,8 +68,10 @@ func checkKnown(resource []byte) error {
 func (b *bridge) checkDefinition(ctx context.Context, etcd *v1alpha1.Etcd, whole v1alpha1.Spec) error {
 	kept := etcd.DeepCopy()
 	kept.Spec = *whole.DeepCopy()
+	// Without the lock, an edit made since the read would come back in kept, and pass for the CRD's doing.
+	trial := client.MergeFromWithOptions(etcd, client.MergeFromWithOptimisticLock{})
 	// An invalid value says nothing of the fields, and an edit may be about to mend it.
-	if err := b.kube.Patch(ctx, kept, client.MergeFrom(etcd), client.DryRunAll); apierrors.IsInvalid(err) {
+	if err := b.kube.Patch(ctx, kept, trial, client.DryRunAll); apierrors.IsInvalid(err) {
 		return nil
 	} else if err != nil {
 		return err
