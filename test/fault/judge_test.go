@@ -89,10 +89,13 @@ func (j *judge) isVictim(m *machine) bool {
 }
 
 func (j *judge) probe(ctx context.Context, m *machine) {
-	for pause := time.Duration(0); ctx.Err() == nil; time.Sleep(pause) {
-		if pause = 250 * time.Millisecond; j.isVictim(m) {
-			pause = glance
+	pause := func() time.Duration {
+		if j.isVictim(m) {
+			return glance
 		}
+		return 250 * time.Millisecond
+	}
+	for ; ctx.Err() == nil; time.Sleep(pause()) {
 		if m.serves(ctx) {
 			j.mu.Lock()
 			j.gaps[m], j.served[m] = max(j.gaps[m], time.Since(j.served[m])), time.Now()
