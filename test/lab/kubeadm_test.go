@@ -36,6 +36,7 @@ func TestKubeadm(t *testing.T) {
 		{"Published", published},
 		{"SilentAgents", silentAgents},
 		{"ShadowManifest", shadowManifest},
+		{"KubeletRestart", kubeletRestart},
 		{"PodNeverStarts", podNeverStarts},
 		{"VoterFailsDuringImageChange", voterFailsDuringImageChange},
 		{"FrozenKeeper", frozenKeeper},

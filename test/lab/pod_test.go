@@ -29,6 +29,23 @@ func shadowManifest(l lab) {
 	})
 }
 
+// kubeletRestart holds up a roll: a kubelet of another version would restart its etcd too.
+func kubeletRestart(l lab) {
+	l.settled()
+	old := l.running("kubelet")[n2]
+	l.whileWriting(l.nodes(), func() {
+		l.must(l.on(n2, "systemctl", "restart", "kubelet"))
+		l.await("another kubelet runs", func() error {
+			if found := l.processes(n2, "kubelet"); len(found) != 1 || found[0].PID == old.PID {
+				return fmt.Errorf("the kubelets are %v", found)
+			}
+			return nil
+		})
+		l.contains(l.must(l.on(n1, "sh", "-c", cli+" restart 2>&1")), "n2: its kubelet has just started")
+		l.settled()
+	})
+}
+
 // podNeverStarts takes an image away after the nodes have pulled and checked it.
 // The restart that then hangs also holds up a drain.
 func podNeverStarts(l lab) {

@@ -150,6 +150,7 @@ func (s manifestSource) stop(ctx context.Context, o *original, orders cluster.Or
 }
 
 func (s manifestSource) putBack(_ context.Context, o *original, _ cluster.Orders) error {
+	kubeadm.AwaitKubelet()
 	if o.Manifest == nil || s.Pod.Foreign() != nil {
 		return nil
 	}
@@ -226,6 +227,8 @@ func (s manifestSource) watch(ctx context.Context, target *cluster.Revision, kno
 	// Even before it has written a manifest, kubeadm may be about to stop this member.
 	if len(foreign.Named("kubeadm")) > 0 {
 		h.Busy = "kubeadm is running there"
+	} else if kubeadm.KubeletIsStarting() {
+		h.Busy = "its kubelet has just started"
 	}
 	if h.Foreign = pod != nil; !h.Foreign || h.Busy != "" {
 		return h

@@ -70,7 +70,7 @@ func ReadPod(path string) (*corev1.Pod, error) {
 
 // WritePod replaces a manifest, unless it already says the same, and reports
 // whether it did. The temporary file's name starts with a dot, so the kubelet
-// never runs it.
+// never runs it. It waits for a kubelet that is starting.
 func WritePod(path string, pod *corev1.Pod) (changed bool, err error) {
 	pod = pod.DeepCopy()
 	pod.APIVersion, pod.Kind = "v1", "Pod"
@@ -84,6 +84,9 @@ func WritePod(path string, pod *corev1.Pod) (changed bool, err error) {
 	}
 	if written.put(path, text, pod); bytes.Equal(before, text) {
 		return false, nil
+	}
+	if len(before) > 0 {
+		AwaitKubelet()
 	}
 	return true, store.OS.WriteFile(path, text, 0o600)
 }

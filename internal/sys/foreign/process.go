@@ -48,6 +48,12 @@ func (p Process) Alive() bool {
 	return err == nil && s.Starttime == p.Started && (s.State != "Z" || s.NumThreads > 1)
 }
 
+// Younger reports whether the process was started after this one.
+func (p Process) Younger() bool {
+	self, err := stat(os.Getpid())
+	return err == nil && p.Started > self.Starttime
+}
+
 func (p Process) path(name string) string { return filepath.Join("/proc", strconv.Itoa(p.PID), name) }
 
 // Executable is a path from which the running program can be read, even if its
