@@ -41,8 +41,9 @@ func restartKubelet(t *testing.T) *exec.Cmd {
 	return nil
 }
 
-func TestNoManifestIsReplacedWhileTheKubeletStarts(t *testing.T) {
-	kubelet, path := restartKubelet(t), filepath.Join(t.TempDir(), "etcd.yaml")
+// waitingWrite returns the outcome of a manifest's replacement that is waiting for the kubelet.
+func waitingWrite(t *testing.T, path string) <-chan error {
+	t.Helper()
 	write := func(image string) error {
 		_, err := WritePod(path, &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: image}}}})
 		return err
@@ -52,13 +53,43 @@ func TestNoManifestIsReplacedWhileTheKubeletStarts(t *testing.T) {
 	}
 	replaced := make(chan error)
 	go func() { replaced <- write("second") }()
+	// The write has read the file once it has cached what it is to write.
+	for end := time.Now().Add(kubeletStart / 2); !cached(path, "second"); time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatal("the write has not begun")
+		}
+	}
 	select {
 	case err := <-replaced:
 		t.Fatalf("the manifest was replaced at once: %v", err)
 	case <-time.After(200 * time.Millisecond):
 	}
+	return replaced
+}
+
+func cached(path, image string) bool {
+	written.mu.Lock()
+	defer written.mu.Unlock()
+	return written.known[path].pod.Spec.Containers[0].Image == image
+}
+
+func TestNoManifestIsReplacedWhileTheKubeletStarts(t *testing.T) {
+	kubelet := restartKubelet(t)
+	replaced := waitingWrite(t, filepath.Join(t.TempDir(), "etcd.yaml"))
 	if err := errors.Join(kubelet.Process.Kill(), <-replaced); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestAManifestThatIsWrittenDuringTheWaitStays(t *testing.T) {
+	kubelet, path := restartKubelet(t), filepath.Join(t.TempDir(), "etcd.yaml")
+	replaced := waitingWrite(t, path)
+	if err := errors.Join(os.WriteFile(path, []byte("theirs"), 0o600), kubelet.Process.Kill()); err != nil {
+		t.Fatal(err)
+	}
+	err := <-replaced
+	if now, _ := os.ReadFile(path); err == nil || string(now) != "theirs" {
+		t.Errorf("the write gave %v, and left %q", err, now)
 	}
 }
 

@@ -85,8 +85,11 @@ func WritePod(path string, pod *corev1.Pod) (changed bool, err error) {
 	if written.put(path, text, pod); bytes.Equal(before, text) {
 		return false, nil
 	}
-	if len(before) > 0 {
+	if len(before) > 0 && KubeletIsStarting() {
 		AwaitKubelet()
+		if now, _ := os.ReadFile(path); !bytes.Equal(before, now) {
+			return false, fmt.Errorf("another tool changed %s while the kubelet was starting", path)
+		}
 	}
 	return true, store.OS.WriteFile(path, text, 0o600)
 }

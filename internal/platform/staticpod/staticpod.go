@@ -220,8 +220,8 @@ func (r *Runner) Unwrap(o cluster.Orders, args []string) error {
 
 // Stop implements platform.Runner. It leaves another tool's manifest alone.
 func (r *Runner) Stop(ctx context.Context) error {
+	kubeadm.AwaitKubelet()
 	if pod, _ := r.read(); pod != nil && wrappedImage(pod) != "" { // One that cannot be read is not ours.
-		kubeadm.AwaitKubelet()
 		_, err := kubeadm.WritePod(r.Dir.Path(stoppedManifest), pod)
 		if err := errors.Join(err, store.OS.Remove(r.Manifest()), store.OS.Remove(r.trialFile())); err != nil {
 			return err
