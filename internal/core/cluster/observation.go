@@ -14,7 +14,10 @@ type Observation struct {
 	// List is nil when no quorum answered.
 	List *MemberList `json:"list,omitempty"`
 	// NoQuorumSince is when the first round without a List began.
-	NoQuorumSince time.Time           `json:"noQuorumSince,omitzero"`
+	NoQuorumSince time.Time `json:"noQuorumSince,omitzero"`
+	// IsolatedUntil is the latest round of a spell in which no majority of the voters
+	// answered. Its own member can lead meanwhile, as the others may still reach it.
+	IsolatedUntil time.Time           `json:"isolatedUntil,omitzero"`
 	Nodes         map[NodeID]Sighting `json:"nodes"`
 }
 

@@ -239,10 +239,11 @@ func (v *view) promotable(n *cluster.Node) bool {
 // it exists, a paused coordinator could still promote it.
 func (v *view) carryOnPromote(n *cluster.Node) *Decision {
 	ready := v.reliable(n) && v.holdsWithout(append(v.voters(), n), nil)
+	failed := v.unhealthy(n) || !ready && v.overdue(learnerPatience)
 	switch {
 	case n.Leaving != "":
 		return v.beginRemoval(v.edit(), n, n.Leaving).write()
-	case v.lost(n) || v.unhealthy(n) || !ready && v.overdue(learnerPatience):
+	case v.lost(n) || failed && v.witnessed(v.damping()) == v.damping():
 		const why = "it failed while it was being promoted"
 		return v.beginRemoval(v.edit().setBack(n, why), n, why).write()
 	case !ready:

@@ -117,7 +117,7 @@ func (v *view) withdrawLearner() *Decision {
 		switch {
 		case n.Leaving != "":
 			return v.beginRemoval(v.edit(), n, n.Leaving).write()
-		case v.down(n) > patience:
+		case v.witnessed(v.down(n)) > patience:
 			why = "the learner never caught up (" + why + ")"
 			return v.beginRemoval(v.edit().setBack(n, why), n, why).write()
 		case n.Agentless:
@@ -143,6 +143,15 @@ func (v *view) down(n *cluster.Node) time.Duration {
 		return 0
 	}
 	return out
+}
+
+// witnessed returns the part of an outage that can justify a removal. While the observer
+// heard no majority, the fault may have been its own, and afterwards some answer first.
+func (v *view) witnessed(outage time.Duration) time.Duration {
+	if v.obs.IsolatedUntil.IsZero() {
+		return outage
+	}
+	return min(outage, v.since(v.obs.IsolatedUntil))
 }
 
 // awaitsOrders reports whether a learner's etcd has not been tried yet, and nothing stands in its way.
@@ -189,7 +198,7 @@ func (v *view) replaceDead() *Decision {
 		if roomToAdd && v.rec.Spec.Voters != nil {
 			ready -= max(0, v.short()-len(v.ownLearners()))
 		}
-		switch down := v.unexplained(n); {
+		switch down := v.witnessed(v.unexplained(n)); {
 		case v.diskWait(n).Fault != "":
 			// Its data is not known to be at fault, and it returns by itself.
 			return remark("%s keeps its seat while it waits for its disk", n.Name)

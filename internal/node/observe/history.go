@@ -124,6 +124,31 @@ func (t *trail) silenceAt(now time.Time) cluster.Silence {
 	return t.silence
 }
 
+// isolation follows the spells in which no majority of the voters answers.
+type isolation struct{ since, until time.Time }
+
+// note takes a round, and returns the end of the latest spell. One missed probe makes
+// no spell, or a slow voter would keep a dead one in its seat for ever.
+func (i *isolation) note(rec *cluster.Record, obs *cluster.Observation, timeout time.Duration) time.Time {
+	voters, answering := 0, 0
+	for _, n := range rec.Nodes {
+		if n.Votes() {
+			if voters++; obs.Nodes[n.ID].Etcd != nil {
+				answering++
+			}
+		}
+	}
+	switch {
+	case answering >= cluster.Quorum(voters):
+		i.since = time.Time{}
+	case i.since.IsZero():
+		i.since = obs.At
+	case obs.At.Sub(i.since) > timeout:
+		i.until = obs.At
+	}
+	return i.until
+}
+
 // marks follows a member's log. An index that it reports may not be on its disk
 // yet, but is once the member still answers a good while later.
 type marks struct {

@@ -36,3 +36,31 @@ func TestTimeSpentGettingReadyIsNoOutage(t *testing.T) {
 		}
 	}
 }
+
+func TestIsolationEndsWithItsLastRound(t *testing.T) {
+	rec := &cluster.Record{Nodes: []cluster.Node{{ID: "a", Member: 1}, {ID: "b", Member: 2}, {ID: "c", Member: 3}, {ID: "l", Member: 4, Learner: true}}}
+	var i isolation
+	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
+	for _, round := range []struct {
+		second    int
+		answering string
+		want      time.Time
+	}{
+		{1, "ab", time.Time{}},
+		{2, "a", time.Time{}}, // One missed probe.
+		{3, "ab", time.Time{}},
+		{4, "al", time.Time{}},
+		{6, "al", at(6)},
+		{9, "a", at(9)},
+		{10, "ac", at(9)},
+		{20, "a", at(9)},
+	} {
+		obs := &cluster.Observation{At: at(round.second), Nodes: map[cluster.NodeID]cluster.Sighting{}}
+		for _, id := range round.answering {
+			obs.Nodes[cluster.NodeID(id)] = cluster.Sighting{Etcd: &cluster.EtcdStatus{}}
+		}
+		if got := i.note(rec, obs, probeTimeout); !got.Equal(round.want) {
+			t.Errorf("at second %d, the isolation ended at %v, not at %v", round.second, got, round.want)
+		}
+	}
+}

@@ -45,6 +45,7 @@ type Observer struct {
 	nodes         map[cluster.NodeID]*history
 	lastRound     time.Time
 	noQuorumSince time.Time
+	isolation     isolation
 }
 
 // New returns an observer whose probes end with ctx.
@@ -216,6 +217,7 @@ func (o *Observer) conclude(r *round, self cluster.Report) *cluster.Observation 
 		}
 		obs.Nodes[n.ID] = s
 	}
+	obs.IsolatedUntil = o.isolation.note(r.rec, obs, r.timeout)
 	return obs
 }
 
