@@ -49,16 +49,26 @@ func (s *site) gauges() []*gauge {
 			return kibibytes(string(m.Dir), m.Dir.Path("log"), m.Dir.Events())
 		})},
 		{name: "KiB of logs on a node", limit: 52 << 10, measure: worst(logs)},
-		{name: "archives on a node", limit: 3, measure: worst(func(m *machine) int64 {
+	}
+}
+
+// checkArchives fails if a node keeps more archives than it should. A member that has just been
+// removed may still be archiving, which deletes the oldest only once the new one is on disk.
+func (s *site) checkArchives() {
+	s.t.Helper()
+	readable := func(archive string) bool { return datadir.OS.Inspect(archive).Kind == cluster.LogData }
+	for _, m := range s.machines {
+		harness.Eventually(s.t, m.Name+" keeps at most 3 archives", func() error {
 			archives, err := datadir.OS.Archives(m.DataDir)
-			harness.Check(s.t, err)
 			// The epoch's newest readable log is kept beside any number of damaged ones.
-			readable := func(archive string) bool { return datadir.OS.Inspect(archive).Kind == cluster.LogData }
-			if len(archives) > datadir.KeptArchives && readable(archives[0]) && !slices.ContainsFunc(archives[1:], readable) {
+			if len(archives) > 3 && readable(archives[0]) && !slices.ContainsFunc(archives[1:], readable) {
 				archives = archives[1:]
 			}
-			return int64(len(archives))
-		})},
+			if len(archives) > 3 {
+				return fmt.Errorf("it has %v", archives)
+			}
+			return err
+		})
 	}
 }
 

@@ -85,6 +85,7 @@ func TestFaults(t *testing.T) {
 		began := time.Now()
 		s.round()
 		s.explainIfSlow(began)
+		s.checkArchives()
 		for _, g := range gauges {
 			g.values = append(g.values, g.measure())
 		}
