@@ -43,10 +43,10 @@ type Care interface {
 	Judge(status cluster.KeeperStatus) cluster.KeeperStatus
 	// TurnPod does as the planner says with the pod of a run.
 	TurnPod(turn plan.PodTurn, run int64)
-	// APIServer is nil unless a Kubernetes API server belongs on the node.
-	APIServer() *cluster.APIServer
-	// RestartAPIServer has it restarted for a step, once.
-	RestartAPIServer(step int64)
+	// APIServer judges the Kubernetes API server by a record, and is nil unless one belongs on the node.
+	APIServer(rec *cluster.Record) *cluster.APIServer
+	// RestartAPIServer has it restarted for the record's step, once.
+	RestartAPIServer(rec *cluster.Record)
 	// Needs says which host files it would take to build the control plane anew.
 	Needs() hostfiles.Needs
 	// PassLead moves leadership without dropping a write. After an error, etcd's own way remains.
@@ -91,7 +91,7 @@ func (noCare) Follow(*cluster.Record) error                           { return n
 func (noCare) Look(*cluster.Record, *cluster.Node) (Sight, error)     { return Sight{}, nil }
 func (noCare) Judge(status cluster.KeeperStatus) cluster.KeeperStatus { return status }
 func (noCare) TurnPod(plan.PodTurn, int64)                            {}
-func (noCare) APIServer() *cluster.APIServer                          { return nil }
-func (noCare) RestartAPIServer(int64)                                 {}
+func (noCare) APIServer(*cluster.Record) *cluster.APIServer           { return nil }
+func (noCare) RestartAPIServer(*cluster.Record)                       {}
 func (noCare) Needs() hostfiles.Needs                                 { return hostfiles.Needs{} }
 func (noCare) PassLead(context.Context, Succession) error             { return errors.ErrUnsupported }

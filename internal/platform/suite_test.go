@@ -282,7 +282,7 @@ func careFindsNothing(r *rig) {
 	if sight.Hurry || sight.Site != nil && sight.Site.DataDir != r.node.DataDir {
 		t.Errorf("it sees %+v", sight)
 	}
-	equal(t, "API server", care.APIServer(), nil)
+	equal(t, "API server", care.APIServer(new(cluster.Record)), nil)
 	status := cluster.KeeperStatus{State: cluster.KeeperRunning, Run: 3}
 	equal(t, "the status as judged", care.Judge(status), status)
 }

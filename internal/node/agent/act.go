@@ -35,7 +35,7 @@ func (t *coordinator) act(r *round, d plan.Decision) error {
 	case plan.Snapshot:
 		return t.beginTask(r, func(c *etcd.Client, ctx context.Context) error { return t.saveSnapshot(ctx, c, r.rec.Step) })
 	case plan.RestartAPIServer:
-		return t.reporter.takeOn(r, func(*local) { t.care.RestartAPIServer(r.rec.Step.Number) })
+		return t.reporter.takeOn(r, func(*local) { t.care.RestartAPIServer(r.rec.Record) })
 	case plan.Relaunch:
 		t.note(cluster.Event{Kind: "MemberRelaunched", Node: t.Name, Message: d.Says})
 		return t.platform.Stop(t.ctx) // The next keeper starts etcd on the new address.

@@ -104,8 +104,15 @@ func (a *agent) introduce() cluster.Report {
 }
 
 func (t *reporter) report() cluster.Report {
+	r := t.reportMember()
+	// Last, so that it answers to the record and the trust that the report names.
+	r.APIServer = t.care.APIServer(t.replica.Get().Record)
+	return r
+}
+
+func (t *reporter) reportMember() cluster.Report {
 	r := t.introduce()
-	r.Acknowledged, r.APIServer, r.Leads = t.observer.Acknowledged(), t.care.APIServer(), t.operations.Leads()
+	r.Acknowledged, r.Leads = t.observer.Acknowledged(), t.operations.Leads()
 	r.Backup, r.OwnCopy = t.backupStatus()
 	// Under the lock that takeOn holds, so that no report shows a newer record
 	// without an action that was taken on the one before.

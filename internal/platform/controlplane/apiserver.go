@@ -59,13 +59,13 @@ func onlyLocal(servers string, address cluster.Address) bool {
 	return true
 }
 
-// rewrite gives the API server's manifest the wanted members.
-func (n *care) rewrite(pod *corev1.Pod, record *cluster.Record) error {
+// rewrite gives the API server's manifest the members that were wanted when its restart was ordered.
+func (n *care) rewrite(pod *corev1.Pod) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := *n.memo
 	current, _ := kubeadm.Flag(pod, serversFlag)
-	want := wantedServers(record, current, m.Servers)
+	want := wantedServers(n.orderedBy, current, m.Servers)
 	if want == current {
 		return nil
 	}
@@ -82,21 +82,23 @@ func (n *care) rewrite(pod *corev1.Pod, record *cluster.Record) error {
 	return n.remember(m)
 }
 
-// look judges the API server. It is ready only once what runs is what the manifest says.
-func (n *care) look(ctx context.Context, pod *corev1.Pod, record *cluster.Record, original string) *cluster.APIServer {
+// sighting is what a look at the API server found.
+type sighting struct {
+	// servers is the --etcd-servers of its manifest.
+	servers string
+	// ready is set only once what runs is what the manifest says.
+	ready bool
+}
+
+func look(ctx context.Context, pod *corev1.Pod) *sighting {
 	current, _ := kubeadm.Flag(pod, serversFlag)
-	state := &cluster.APIServer{Local: onlyLocal(current, n.address)}
-	if wantedServers(record, current, original) != current {
-		state.Stale = "its --etcd-servers must change"
-	}
 	processes := running(kubeadm.APIServer)
 	outdated := slices.ContainsFunc(processes, func(p foreign.Process) bool {
 		args, _ := p.Args()
 		actual, _ := kubeadm.FlagIn(args, serversFlag)
 		return actual != current
 	})
-	state.Ready = len(processes) > 0 && !outdated && ready(ctx, pod)
-	return state
+	return &sighting{servers: current, ready: len(processes) > 0 && !outdated && ready(ctx, pod)}
 }
 
 // ready asks the API server as the kubelet does, with no credential.

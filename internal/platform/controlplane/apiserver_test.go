@@ -18,7 +18,7 @@ func TestEtcdServersFollowTheVotersAndGoBackToTheUsers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	record := &cluster.Record{Nodes: []cluster.Node{
+	record := &cluster.Record{Step: &cluster.Step{Number: 1}, Nodes: []cluster.Node{
 		{Member: 2, Address: at("10.0.0.2")},
 		{Member: 1, Address: at("10.0.0.1")},
 		{Member: 3, Address: at("10.0.0.3"), Learner: true},
@@ -28,10 +28,12 @@ func TestEtcdServersFollowTheVotersAndGoBackToTheUsers(t *testing.T) {
 		t.Helper()
 		// A new care each time, as after a restart of the agent.
 		n := &care{dir: dir, kube: kube, address: at("10.0.0.1")}
-		if err := n.Follow(record); err != nil {
+		// The record that orders the restart counts, though the certificates may lag behind it.
+		if err := n.Follow(new(cluster.Record)); err != nil {
 			t.Fatal(err)
 		}
-		if err := n.rewrite(pod, record); err != nil {
+		n.RestartAPIServer(record)
+		if err := n.rewrite(pod); err != nil {
 			t.Fatal(err)
 		}
 		if got, _ := kubeadm.Flag(pod, serversFlag); got != want {
@@ -63,7 +65,7 @@ func TestOnlyLocal(t *testing.T) {
 	}
 }
 
-func TestAnAgentThatHasJustStartedReportsItsAPIServer(t *testing.T) {
+func TestTheAPIServerIsJudgedWithoutWaitingForAPass(t *testing.T) {
 	kube := kubeadm.Dir(t.TempDir())
 	pod, err := kubeadm.ReadPod("../kubeadm/testdata/kube-apiserver.yaml")
 	if err != nil {
@@ -74,12 +76,16 @@ func TestAnAgentThatHasJustStartedReportsItsAPIServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	record := &cluster.Record{Nodes: []cluster.Node{{Member: 1, Address: at("10.0.0.1")}}}
-	record.Spec.Kubernetes.EtcdServers = v1alpha1.AllVoters
 	n := &care{dir: store.Dir(t.TempDir()), kube: kube, address: at("10.0.0.1")}
 	if err := n.Follow(record); err != nil {
 		t.Fatal(err)
 	}
-	if got := n.APIServer(); got == nil || got.Stale == "" || !got.Local {
-		t.Errorf("it reports %+v", got)
+	if got := n.APIServer(record); got == nil || got.Stale != "" || !got.Local {
+		t.Errorf("an agent that has just started reports %+v", got)
+	}
+	changed := *record
+	changed.Spec.Kubernetes.EtcdServers = v1alpha1.AllVoters
+	if got := n.APIServer(&changed); got == nil || got.Stale == "" || !got.Local {
+		t.Errorf("under a new spec it reports %+v", got)
 	}
 }

@@ -52,13 +52,14 @@ type care struct {
 
 	firstLook sync.Once
 
-	mu     sync.Mutex
-	record *cluster.Record
-	memo   *memo
-	// state is nil when the node has no API server.
-	state *cluster.APIServer
+	mu sync.Mutex
+	// memo is nil until a record has been followed.
+	memo *memo
+	// seen is nil when the node has no API server.
+	seen *sighting
 	// ordered is the latest step that asked for a restart, and taken the latest that got one.
 	ordered, taken int64
+	orderedBy      *cluster.Record
 }
 
 func (n *care) memoPath() string { return n.dir.Path("controlplane.json") }
@@ -75,13 +76,10 @@ func (n *care) Follow(record *cluster.Record) error {
 		if err != nil {
 			return // Run reports it.
 		}
-		n.mu.Lock()
-		original := n.memo.Servers
-		n.mu.Unlock()
-		state := n.look(context.Background(), pod, record, original)
+		seen := look(context.Background(), pod)
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.state = cmp.Or(n.state, state)
+		n.seen = cmp.Or(n.seen, seen)
 	})
 	return nil
 }
@@ -89,14 +87,15 @@ func (n *care) Follow(record *cluster.Record) error {
 func (n *care) follow(record *cluster.Record) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.memo == nil {
-		if n.memo, err = store.Load[memo](store.OS, n.memoPath()); err != nil {
+	old := n.memo
+	if old == nil {
+		if old, err = store.Load[memo](store.OS, n.memoPath()); err != nil {
 			slog.Warn("forgetting what was known of the control plane", "cause", err)
 		}
 	}
 	next := memo{Cluster: record.Epoch.Cluster, Bundle: fmt.Sprintf("%x", sha256.Sum256(pki.TrustBundle(record.Trust)))}
-	if old := n.memo; old != nil && old.Cluster == next.Cluster && old.Bundle == next.Bundle {
-		n.record = record
+	if old != nil && old.Cluster == next.Cluster && old.Bundle == next.Bundle {
+		n.memo = old
 		return nil
 	} else if old != nil {
 		next.Rewound, next.Mistrusting, next.Servers = old.Rewound, old.Mistrusting, old.Servers
@@ -107,11 +106,7 @@ func (n *care) follow(record *cluster.Record) (err error) {
 			next.Mistrusting = running(kubeadm.APIServer)
 		}
 	}
-	if err := n.remember(next); err != nil {
-		return err
-	}
-	n.record = record
-	return nil
+	return n.remember(next)
 }
 
 func (n *care) remember(m memo) error {
@@ -122,26 +117,28 @@ func (n *care) remember(m memo) error {
 	return nil
 }
 
-// APIServer returns the state of the API server, or nil if the node has none.
-func (n *care) APIServer() *cluster.APIServer {
+// APIServer judges the API server by a record, or returns nil if the node has none.
+// A verdict kept from the last pass would show a new spec as carried out.
+func (n *care) APIServer(record *cluster.Record) *cluster.APIServer {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.state == nil || n.record == nil {
+	if n.seen == nil {
 		return nil
 	}
-	state := *n.state
+	state := &cluster.APIServer{Local: onlyLocal(n.seen.servers, n.address), Step: n.ordered, Ready: n.seen.ready && n.ordered == n.taken}
 	if slices.ContainsFunc(n.memo.Mistrusting, foreign.Process.Alive) {
 		state.Stale = "it reads etcd's CAs only at a start"
+	} else if wantedServers(record, n.seen.servers, n.memo.Servers) != n.seen.servers {
+		state.Stale = "its --etcd-servers must change"
 	}
-	state.Step, state.Ready = n.ordered, state.Ready && n.ordered == n.taken
-	return &state
+	return state
 }
 
-// RestartAPIServer has the API server restarted for a step, once.
-func (n *care) RestartAPIServer(step int64) {
+// RestartAPIServer has the API server restarted for the record's step, once.
+func (n *care) RestartAPIServer(record *cluster.Record) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.ordered = step
+	n.ordered, n.orderedBy = record.Step.Number, record
 }
 
 // Run watches and restarts the control plane until ctx ends.
@@ -167,9 +164,9 @@ func (n *care) pass(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	n.mu.Lock()
-	record, m, ordered, due := n.record, n.memo, n.ordered, n.ordered != n.taken
+	m, ordered, due := n.memo, n.ordered, n.ordered != n.taken
 	n.mu.Unlock()
-	if record == nil {
+	if m == nil {
 		return nil
 	}
 	// This takes no step: every moment that they serve from their caches does harm.
@@ -186,19 +183,19 @@ func (n *care) pass(ctx context.Context) error {
 		return err
 	}
 	if due {
-		if err := n.rewrite(pod, record); err != nil {
+		if err := n.rewrite(pod); err != nil {
 			return err
 		}
 		if err := stop(ctx, running(kubeadm.APIServer), "its step has come"); err != nil {
 			return err
 		}
 	}
-	n.set(n.look(ctx, pod, record, m.Servers), ordered)
+	n.set(look(ctx, pod), ordered)
 	return nil
 }
 
-func (n *care) set(state *cluster.APIServer, taken int64) {
+func (n *care) set(seen *sighting, taken int64) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.state, n.taken = state, taken
+	n.seen, n.taken = seen, taken
 }
