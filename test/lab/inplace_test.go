@@ -166,6 +166,11 @@ func TestLabUpgradeAfterRelease(t *testing.T) {
 	l := startOlder(t, 1)
 	l.whileWriting(l.nodes(), func() {
 		l.must(l.quorate(n1, "release", "--yes"))
+		// The API is not back yet, so this is what stays if the uninstall comes before the operator's next call.
+		stored := l.must(l.on(n1, "etcdctl", "get", "/registry/configmaps/kube-system/kubeadm-config"))
+		if l.contains(stored, "ClusterConfiguration"); strings.Contains(stored, "quorate.dev/") {
+			l.Errorf("as the release ends, kubeadm-config has the annotation: %q", stored)
+		}
 		l.awaitReleased()
 		l.apiServersReady()
 		// After the outage, a request for one kind may time out although the API server is ready.

@@ -16,6 +16,7 @@ import (
 
 	"quorate.dev/quorate/internal/core/cluster"
 	"quorate.dev/quorate/internal/kube/manifests"
+	"quorate.dev/quorate/internal/sys/store"
 )
 
 const (
@@ -44,13 +45,19 @@ func (b *bridge) keepKubeadmConfig(ctx context.Context) {
 
 	var soundVersion string
 	var soundAt cluster.Position
+	hold := releaseHold{dir: b.Dir}
+	defer hold.end()
 	b.repeat(ctx, job{"keep kubeadm-config true", passTimeout, func(ctx context.Context) error {
 		var config corev1.ConfigMap
 		if err := watched.Get(ctx, key, &config); err != nil {
 			return client.IgnoreNotFound(err)
 		}
 		known := b.known.Load()
-		if known == nil || config.ResourceVersion == soundVersion && known.record.Position() == soundAt {
+		if known == nil {
+			return nil
+		}
+		hold.follow(&config, known.record)
+		if config.ResourceVersion == soundVersion && known.record.Position() == soundAt {
 			return nil
 		}
 		changed, err := editKubeadmConfig(&config, known.record)
@@ -66,8 +73,31 @@ func (b *bridge) keepKubeadmConfig(ctx context.Context) {
 	}})
 }
 
-// leaveKubeadmConfig removes the annotation once after a release, on every node. Releasing a
-// single node stops the API at once, and the operator may be uninstalled before it is elected again.
+// releaseHold keeps this node's agent from a release that would stop the API with the annotation
+// still there. The operator may be uninstalled the moment that the API is back.
+type releaseHold struct {
+	dir  store.Dir
+	lock store.Lock
+}
+
+// follow holds from before a release is asked for, since the agent hears of that first.
+func (h *releaseHold) follow(config *corev1.ConfigMap, record *cluster.Record) {
+	if record.Releasing != "" && !metav1.HasAnnotation(config.ObjectMeta, kubeadmBaseAnnotation) {
+		h.end()
+	} else if h.lock == nil {
+		h.lock, _ = store.OS.Lock(h.dir.OperatorLock()) // The next pass tries again.
+	}
+}
+
+func (h *releaseHold) end() {
+	if h.lock != nil {
+		_ = h.lock.Close()
+		h.lock = nil
+	}
+}
+
+// leaveKubeadmConfig removes the annotation once after a release, on every node, in case
+// no operator was elected, or none could reach the API, while the release went on.
 func (o *operator) leaveKubeadmConfig(ctx context.Context) {
 	var left bool
 	o.repeat(ctx, job{"remove its annotation from kubeadm-config", passTimeout, func(ctx context.Context) error {

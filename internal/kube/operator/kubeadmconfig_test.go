@@ -9,6 +9,7 @@ import (
 
 	"quorate.dev/quorate/api/v1alpha1"
 	"quorate.dev/quorate/internal/core/cluster"
+	"quorate.dev/quorate/internal/sys/store"
 )
 
 // kubeadmStory follows a ConfigMap and a record through their changes.
@@ -173,6 +174,25 @@ func TestKubeadmConfigIsLeftAloneWhilePausedAndOnceReleasing(t *testing.T) {
 	if s.says("max-txn-ops=512"); len(s.config.Annotations) > 0 {
 		t.Errorf("releasing, and yet %v", s.config.Annotations)
 	}
+}
+
+func TestAReleaseIsHeldUntilTheAnnotationIsGone(t *testing.T) {
+	s, hold := adoptKubeadm(t, nil), releaseHold{dir: store.Dir(t.TempDir())}
+	defer hold.end()
+	held := func(when string, want bool) {
+		t.Helper()
+		if hold.follow(&s.config, &s.record); store.OS.Locked(hold.dir.OperatorLock()) != want {
+			t.Errorf("%s, held is %v", when, !want)
+		}
+	}
+	held("before the annotation is written", true)
+	s.says("")
+	s.record.Releasing = "somebody asked"
+	held("with the annotation still there", true)
+	s.says("")
+	held("once it is gone", false)
+	s.record.Releasing = ""
+	held("once the release is called off", true)
 }
 
 func TestKubeadmConfigOfOtherShapes(t *testing.T) {

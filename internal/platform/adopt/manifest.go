@@ -158,6 +158,9 @@ func (s manifestSource) putBack(_ context.Context, o *original, _ cluster.Orders
 }
 
 func (s manifestSource) release(ctx context.Context, orders cluster.Orders, list *cluster.MemberList, _ string) error {
+	if err := awaitOperator(ctx, s.Dir, list); err != nil {
+		return err
+	}
 	orders = orders.WithTLS(s.Pod.AsMounted(orders.TLS))
 	args, err := process.Arguments(ctx, orders, list)
 	if err != nil {

@@ -54,6 +54,9 @@ func (d Dir) KeeperStatus() string { return d.Path("keeper", "status.json") }
 // KeeperLock is held by the running keeper.
 func (d Dir) KeeperLock() string { return d.Path("keeper", "lock") }
 
+// OperatorLock is held by the elected operator while it has something to undo in Kubernetes before a release.
+func (d Dir) OperatorLock() string { return d.Path("operator.lock") }
+
 // Released exists once `quorate release` has handed a kubeadm node back.
 func (d Dir) Released() string { return d.Path("released") }
 
